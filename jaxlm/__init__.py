@@ -1,0 +1,6 @@
+"""The linear model as pure JAX functions."""
+
+from jaxlm._model.fitting import add_intercept, fit
+from jaxlm._model.result import Fit
+
+__all__ = ["Fit", "add_intercept", "fit"]

@@ -1,0 +1,1 @@
+"""Plain arrays and names to text."""

@@ -1,0 +1,124 @@
+"""The text of `Fit.summary`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm._display import numbers
+
+_DIGITS = 4
+
+
+class Table(NamedTuple):
+    """The attributes of a `Fit` that a summary shows."""
+
+    coef: np.ndarray
+    stderr: np.ndarray
+    tvalue: np.ndarray
+    pvalue: np.ndarray
+    aliased: np.ndarray
+    sigma: np.ndarray
+    df_resid: np.ndarray
+    r_squared: np.ndarray
+    adj_r_squared: np.ndarray
+
+
+class Text(str):
+    """A string that a prompt or a notebook shows as it prints."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def render(table: Table, names: Sequence[str]) -> Text:
+    lines = _overview(table, names) if table.sigma.ndim else _single(table, names)
+    return Text("\n".join(line.rstrip() for line in lines))
+
+
+def _single(table: Table, names: Sequence[str]) -> list[str]:
+    kept = ~table.aliased
+    count = kept.sum()
+    both = numbers.estimates(
+        np.concatenate([table.coef[kept], table.stderr[kept]]), _DIGITS
+    )
+    t = numbers.column((round(float(t), _DIGITS - 1) for t in table.tvalue[kept]), _DIGITS)
+    cells = np.full((4, len(kept)), "NA", object)
+    cells[:, kept] = [
+        both[:count],
+        both[count:],
+        t,
+        numbers.pvalues(table.pvalue[kept], _DIGITS - 1),
+    ]
+    lines = _grid(names, ["Estimate", "Std. Error", "t value", "Pr(>|t|)"], cells.tolist())
+    marks = ["", *map(numbers.stars, table.pvalue)]
+    if any(marks):
+        lines = [f"{line} {mark}" for line, mark in zip(lines, marks, strict=True)]
+        lines += ["---", numbers.LEGEND]
+
+    note = f" ({len(kept) - count} not defined because of singularities)"
+    (sigma,) = numbers.column([float(f"{table.sigma:.{_DIGITS}g}")], _DIGITS)
+    r2, adjusted = (
+        f"{r:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN")
+        for r in (table.r_squared, table.adj_r_squared)
+    )
+    return [
+        "Coefficients:" + ("" if kept.all() else note),
+        *lines,
+        "",
+        f"Residual standard error: {sigma} on {table.df_resid} degrees of freedom",
+        f"Multiple R-squared:  {r2},\tAdjusted R-squared:  {adjusted}",
+        *([_FAILED] if np.isnan(table.coef).any() else []),
+    ]
+
+
+_FAILED = 'The data hold NaN or infinity. To leave out rows with NaN, pass missing="drop".'
+
+
+def _overview(table: Table, names: Sequence[str]) -> list[str]:
+    count, p = table.sigma.size, len(names)
+    coef = np.where(table.aliased, np.nan, table.coef).reshape(count, p)
+    significant = (table.pvalue < 0.05).reshape(count, p).sum(0)
+    labels = [*names, "Residual std. error", "R-squared"]
+    rows = [_quantiles(values) for values in (*coef.T, table.sigma, table.r_squared)]
+    shares = [f"{n / max(count, 1):.1%}" for n in significant]
+    columns = [*zip(*rows, strict=True), [*shares, "", ""]]
+    problems = {
+        "NaN or infinity in the data": np.isnan(table.coef).any(-1),
+        "aliased columns": table.aliased.any(-1),
+        "no residual degrees of freedom": table.df_resid == 0,
+    }
+    return [
+        f"{count:,} fits of {p} coefficients, in a batch of shape {table.sigma.shape}",
+        "",
+        *_grid(labels, ["5%", "Median", "95%", "p < 0.05"], columns),
+        "",
+        *(
+            f"{flags.sum():,} with {what}"
+            for what, flags in problems.items()
+            if flags.any()
+        ),
+        "For the table of one fit: fit[i].summary()",
+    ]
+
+
+def _quantiles(values: np.ndarray) -> list[str]:
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return ["NA"] * 3
+    return [numbers.column([v], _DIGITS)[0] for v in np.quantile(values, [0.05, 0.5, 0.95])]
+
+
+def _grid(
+    labels: Sequence[str], headers: Sequence[str], columns: Sequence[Sequence[str]]
+) -> list[str]:
+    """Labels flush left, and columns flush right under their headers."""
+    width = max(map(len, labels), default=0)
+    lines = [label.ljust(width) for label in ("", *labels)]
+    for header, cells in zip(headers, columns, strict=True):
+        cells = [header, *cells]
+        width = max(map(len, cells))
+        lines = [f"{line} {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
+    return lines

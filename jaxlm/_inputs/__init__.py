@@ -1,0 +1,1 @@
+"""The rules that every public function applies to its arguments."""

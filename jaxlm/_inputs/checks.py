@@ -1,0 +1,102 @@
+"""Checks of shapes and options, with messages that give the remedy."""
+
+import difflib
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
+
+Shape = tuple[int, ...]
+
+# The engine stores a p-by-p matrix per dataset and indexes rows with 32 bits.
+MOST_COLUMNS = 20_000
+MOST_ROWS = 2**31 - 2**24
+
+
+def check_design(X: Shape) -> None:
+    if len(X) < 2:
+        raise ValueError(
+            f"`X` has shape {X}, but needs rows and columns: (*batch, n, p). For one "
+            "predictor, pass `jaxlm.add_intercept(x)`, or `x[:, None]` for no intercept."
+        )
+    if X[-1] > MOST_COLUMNS:
+        raise ValueError(
+            f"`X` has shape {X}: more than the limit of {MOST_COLUMNS:,} columns. If it "
+            "holds observations in columns, swap its last two axes."
+        )
+    if X[-2] > MOST_ROWS:
+        raise ValueError(
+            f"`X` has shape {X}: more than the limit of {MOST_ROWS:,} rows. Merge repeated "
+            "rows into one, with their count as its weight."
+        )
+
+
+def check_response(X: Shape, y: Shape) -> None:
+    rows = X[:-1]
+    if rows in (y, y[:-1]):
+        return
+    if len(y) == len(X) and (*y[:-2], y[-1]) == rows:
+        remedy = "`y` looks transposed: pass `y.T`, or `y.swapaxes(-1, -2)` in a batch."
+    elif (*X[:-2], X[-1]) in (y, y[:-1]):
+        remedy = "`X` looks transposed: pass `X.T`, or `X.swapaxes(-1, -2)` in a batch."
+    elif y == rows[-1:]:
+        remedy = f"To share one response, pass `np.broadcast_to(y, {rows})`."
+    else:
+        remedy = "Give both the same datasets, and one row per observation."
+    raise ValueError(
+        f"`y` has shape {y}, but `X` of shape {X} needs {rows}, or a last axis more for "
+        f"several responses. {remedy}"
+    )
+
+
+def check_weights(weights: AnyArray, X: Shape, y: Shape) -> None:
+    if weights.shape not in (X[:-1], y):
+        shapes = " or ".join(map(str, dict.fromkeys([X[:-1], y])))
+        raise ValueError(
+            f"`weights` has shape {weights.shape}, but needs {shapes}. Give one weight per "
+            "row; `np.broadcast_to` shares them between datasets."
+        )
+    if not is_traced(weights) and (negative := np.asarray(weights) < 0).any():
+        where = np.unravel_index(negative.argmax(), negative.shape)
+        raise ValueError(
+            f"`weights` must not be negative, but holds {np.asarray(weights)[where]} at "
+            f"{list(map(int, where))}. Weights are inverse variances; 0 leaves a row out."
+        )
+
+
+def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
+    if isinstance(value, str) and value in choices:
+        return
+    near = difflib.get_close_matches(str(value).lower(), choices, 1)
+    raise ValueError(
+        f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}."
+        + "".join(f" Did you mean {choice!r}?" for choice in near)
+    )
+
+
+def read_level(value: ArrayLike) -> AnyArray:
+    """A confidence level, as an array."""
+    level = real_array("level", value)
+    if level.ndim:
+        raise ValueError(f"`level` has shape {level.shape}. Pass one number, such as 0.95.")
+    if not is_traced(level) and not 0 < float(level) < 1:
+        example = float(level) / 100 if 1 < float(level) < 100 else 0.95
+        raise ValueError(
+            f"`level` is {level}, but must lie between 0 and 1. For {100 * example:g}%, "
+            f"pass {example:g}."
+        )
+    return level
+
+
+def read_names(names: Sequence[str] | None, p: int) -> list[str]:
+    """A name for each of `p` columns."""
+    if names is None:
+        return [f"x{j}" for j in range(p)]
+    labels = [names] if isinstance(names, str) else [str(name) for name in names]
+    if len(labels) != p:
+        raise ValueError(
+            f"`names` has {len(labels)} entries, but the fit has {p} coefficients. Name every "
+            "column of `X`, the intercept too."
+        )
+    return labels

@@ -1,0 +1,66 @@
+"""Choosing the precision of a call, and keeping float64 where JAX's setting would not."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from jaxlm._inputs.arrays import AnyArray, is_traced
+
+T = TypeVar("T")
+
+# XLA's CPU runtime reads a NumPy array in place only if it starts on such a boundary.
+_ALIGNMENT = 64
+
+
+def working_dtype(*data: AnyArray, weights: AnyArray | None = None) -> np.dtype:
+    """float32 if some of the data are floats and all fit in it, or else float64.
+
+    JAX's setting decides instead if the data are traced, or all came through JAX.
+    """
+    arrays = data if weights is None else (*data, weights)
+    voters = [a for a in arrays if a is not weights or _is_float(a)] or arrays
+    single = any(map(_is_float, voters)) and all(
+        a.dtype.itemsize <= (4 if _is_float(a) else 2) for a in voters
+    )
+    if single:
+        return np.dtype(np.float32)
+    ours = any(isinstance(a, np.ndarray) or a.dtype.itemsize == 8 for a in voters)
+    if ours and not is_traced(arrays):
+        return np.dtype(np.float64)
+    return jax.dtypes.canonicalize_dtype(np.float64)
+
+
+def cast(array: AnyArray, dtype: DTypeLike) -> AnyArray:
+    """A NumPy array as a private copy of this type. `run` casts JAX arrays itself.
+
+    JAX computes in the background, so it must not read memory that the caller can change.
+    """
+    if not isinstance(array, np.ndarray):
+        return array
+    size = math.prod(array.shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    copy = np.ndarray(array.shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy[...] = array
+    return copy
+
+
+def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any) -> T:
+    """Call a compiled `function` whose arithmetic is in `dtype`.
+
+    If that is float64 and JAX's setting is off, the results are NumPy arrays: JAX would
+    round its own to float32 at the caller's next operation.
+    """
+    if dtype != np.float64 or jax.config.read("jax_enable_x64") or is_traced(args):
+        return function(*args, **options)
+    # The arguments are concrete, so the call can leave a trace that surrounds it.
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return jax.tree.map(np.asarray, function(*args, **options))
+
+
+def _is_float(array: AnyArray) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)

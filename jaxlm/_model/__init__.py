@@ -1,0 +1,1 @@
+"""The linear model: fitting it and reading the result."""

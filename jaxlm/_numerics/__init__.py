@@ -1,0 +1,1 @@
+"""Least squares and tail probabilities on arrays, with no statistics."""

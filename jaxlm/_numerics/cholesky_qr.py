@@ -1,0 +1,163 @@
+"""The fast path: one Cholesky QR pass, kept only where a check proves it accurate.
+
+A pass loses `cond**2` where Householder's method loses `cond`. So each dataset's
+condition number is bounded from its own factor, and decides between keeping the
+result, correcting it from the residuals, and the path in `rank_revealing`.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlm._numerics import columns, rank_revealing, small
+from jaxlm._numerics.columns import Columns, Origin, squares
+from jaxlm._numerics.frame import Frame, Moments, review
+from jaxlm._numerics.rank_revealing import Factor
+from jaxlm._numerics.rows import Rows, Stream
+from jaxlm._numerics.small import anywhere, batch_first, batch_last, total
+from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+# Up to this squared condition number, a pass is within a digit of Householder's.
+_HARMLESS = 8.0
+
+
+class Factored(NamedTuple):
+    """The outcome for a block of datasets.
+
+    Attributes:
+        origin: From where the rows were read.
+        moments: What was measured of each column.
+        frame: The coordinates of `factor`.
+        factor: The solution.
+        unfinished: Datasets whose solution is not to be used.
+        better: The origin from which to read them next.
+    """
+
+    origin: Origin
+    moments: Moments
+    frame: Frame
+    factor: Factor
+    unfinished: Bool[Array, " k"]
+    better: Origin
+
+    @property
+    def good(self) -> Bool[Array, " k"]:
+        """Designs that are finite and finished."""
+        return self.moments.finite[: len(self.factor.basis)].all(0) & ~self.unfinished
+
+    @property
+    def inverse_length(self) -> Float[Array, "m k"]:
+        """What takes each column, as the caller gave it, to unit length."""
+        return self.moments.inverse_length * self.origin.scale[:-1]
+
+
+def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
+    """Factor the designs in view, and solve for the few responses in view.
+
+    Designs that need more than the fast path are left unfinished unless `thorough`.
+    """
+    p, m = rows.p, rows.p + rows.q
+    stream = rows.stream(
+        lambda piece: Columns.read(piece, origin, rows.tuning.vector_bytes)
+    )
+    raw = lax.optimization_barrier(columns.gram(stream, m + 1))
+    misread, better = review(raw, origin)
+    moments = Moments.of(raw, origin)
+    index = np.arange(m)[:, None]
+    frame = Frame.of(moments, index < p)
+    gram = frame.gram(raw, moments.finite)
+    fast = _solve(gram, p, p <= rows.tuning.loop_columns)
+    error = jnp.maximum(small.diagonal(gram), moments.squares * frame.inverse_length**2)
+    sound, accurate = _check(fast, jnp.where(moments.finite, error, 1))
+    fast = _correct(stream, frame, fast, sound & ~accurate & moments.finite[p:])
+    unsound = ~sound & moments.finite[:p].all(0)
+
+    def reveal() -> tuple[Frame, Factor]:
+        # Rank is decided column by column, so only the first may centre the others.
+        careful = Frame.of(moments, index < jnp.where(unsound, 1, p))
+        start = careful.gram(raw, moments.finite)
+        slow = rank_revealing.factor(rows, origin, careful, start, unsound)
+        return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
+
+    now = thorough & ~anywhere(misread)
+    frame, solved = lax.cond(now & anywhere(unsound), reveal, lambda: (frame, fast))
+    return Factored(origin, moments, frame, solved, misread | (unsound & ~now), better)
+
+
+def _solve(gram: Float[Array, "m m k"], p: int, by_loop: bool) -> Factor:
+    aliased = jnp.zeros_like(gram[0, :p], bool)
+    if by_loop:
+        matrix, _ = small.eliminate(gram, p)
+        pivots = small.diagonal(matrix)
+        basis = small.unit_upper(matrix[:p, :p]) * (1 / jnp.sqrt(pivots[:p]))
+        return Factor(basis, aliased, -matrix[:p, p:], pivots[p:])
+    basis = batch_last(small.inverse_cholesky(batch_first(gram[:p, :p])))
+    return Factor(basis, aliased, *_project(basis, gram[:p, p:], small.diagonal(gram)[p:]))
+
+
+def _project(
+    basis: Float[Array, "p p k"], xy: Float[Array, "p q k"], yy: Float[Array, "q k"]
+) -> tuple[Float[Array, "p q k"], Float[Array, "q k"]]:
+    """Coefficients and residual sums of squares, from `X.T @ y` and `y @ y`."""
+    effects = small.product(basis.swapaxes(0, 1), xy)
+    return small.product(basis, effects), yy - total(effects * effects)
+
+
+def _check(
+    factor: Factor, errors: Float[Array, "m k"]
+) -> tuple[Bool[Array, " k"], Bool[Array, "q k"]]:
+    """Whether the basis is accurate, and whether each solution is too.
+
+    `errors` are the sums of squares to which the Gram matrix's rounding is relative.
+    """
+    p, dtype = len(factor.basis), factor.basis.dtype
+    growth, error = growth_limit(dtype), errors[:p]
+    scaled = jnp.abs(factor.basis) * jnp.sqrt(error)[:, None]
+    # Row sums of |S| |S|' bound the eigenvalues of S S', the inverse correlations.
+    bounds = total(scaled * total(scaled), 1)
+    # Centring hides a column that varies only in its last digits from that bound.
+    resolved = bounds * (2.5 * p * rank_tolerance(dtype)) ** 2 < error
+    sound = ((bounds < growth) & resolved).all(0)
+
+    terms = factor.coef * factor.coef * error[:, None]
+    cancelled = errors[p:] + total(terms)
+    # Beside its own term, a coefficient errs by about eps * bounds * sqrt(cancelled).
+    bounds = bounds[:, None]
+    each = (terms * growth**2 > bounds * bounds * cancelled) | (bounds < _HARMLESS)
+    accurate = (cancelled <= growth * factor.rss) & each.all(0)
+    return sound, accurate
+
+
+def _correct(
+    stream: Stream[Columns], frame: Frame, factor: Factor, flags: Bool[Array, "q k"]
+) -> Factor:
+    """Fit the residuals, which restores what cancellation took from a close fit."""
+    p, q, _ = factor.coef.shape
+
+    def corrected() -> tuple[Array, Array]:
+        to_residuals = frame.to_columns(factor.residual_vectors())
+
+        def measure(part: Columns) -> tuple[list[Array], Array]:
+            part = part.finite() if q > 1 else part
+            residuals = part.times(to_residuals)
+            return part.transposed_times(residuals), squares(residuals)
+
+        products, rr = stream.fold(measure)
+        products = jnp.concatenate(products, 1).swapaxes(0, 1)
+        change, rss = _project(factor.basis, frame.from_columns(products)[:p], rr)
+        return (
+            jnp.where(flags, factor.coef + change, factor.coef),
+            jnp.where(flags, rss, factor.rss),
+        )
+
+    coef, rss = lax.cond(anywhere(flags), corrected, lambda: (factor.coef, factor.rss))
+    return factor._replace(coef=coef, rss=rss)

@@ -1,0 +1,206 @@
+"""Reading the rows of a batch of datasets, a cache-sized piece at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxlm._numerics.loops import accumulate, even_split
+from jaxlm._numerics.small import batch_last
+from jaxlm._numerics.tuning import Tuning
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+P = TypeVar("P")
+T = TypeVar("T")
+
+# Rounding error grows with the length of a running sum, so rows are summed in runs.
+_RUN = 512
+
+
+class Data(NamedTuple):
+    """Least-squares problems. A batch axis of length 1 is shared by all of them."""
+
+    X: Float[Array, "*#batch n p"]
+    Y: Float[Array, "*#batch n q"]
+    weights: Float[Array, "*#batch n 1"] | None
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return jnp.broadcast_shapes(*(a.shape[:-2] for a in jax.tree.leaves(self)))
+
+    def present(self, drop: bool) -> Bool[Array, "*batch n 1"] | None:
+        """Which rows take part in the fit; `None` if all do."""
+        present = None if self.weights is None else self.weights != 0
+        for values in jax.tree.leaves(self) if drop else ():
+            complete = ~jnp.isnan(values).any(-1, keepdims=True)
+            present = complete if present is None else present & complete
+        return present
+
+
+class Piece(NamedTuple):
+    """Runs of rows, equally many for each of `k` datasets in turn.
+
+    `None` stands for all ones or all true.
+    """
+
+    X: Float[Array, "runs rows p"]
+    Y: Float[Array, "runs rows q"]
+    weights: Float[Array, "runs rows 1"] | None
+    present: Bool[Array, "runs rows 1"] | None
+
+    def mask(self, values: Array) -> Array:
+        """`values`, with zeros in the absent rows whatever they hold."""
+        if self.present is None:
+            return values
+        return jnp.where(self.present, values, jnp.zeros_like(values))
+
+    def weigh(self, values: Array) -> Array:
+        """`values` as rows of the equivalent unweighted problem."""
+        if self.weights is not None:
+            values = values * jnp.sqrt(self.weights)
+        return self.mask(values)
+
+
+def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, "runs *shape"]:
+    """Each dataset's values, for each of its runs in `like`."""
+    return jnp.repeat(jnp.moveaxis(values, -1, 0), len(like) // values.shape[-1], 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream(Generic[P]):
+    """Pieces that together hold every row of `k` datasets once."""
+
+    read: Callable[[Array], P]
+    steps: int
+    k: int
+
+    def fold(self, measure: Callable[[P], T], merge: jnp.ufunc = jnp.add) -> T:
+        """Merge each dataset's measures of its runs. Zero must be neutral in `merge`.
+
+        `measure` puts the runs first; the result has the datasets last.
+        """
+
+        def merge_runs(a: Array) -> Array:
+            if len(a) == self.k:
+                return a
+            # Fused with the sum, a matrix product would leave its fast kernel.
+            a = lax.optimization_barrier(a)
+            return merge.reduce(a.reshape(self.k, -1, *a.shape[1:]), 1, a.dtype)
+
+        def term(step: Array) -> T:
+            return jax.tree.map(merge_runs, measure(self.read(step)))
+
+        total = accumulate(term, self.steps, partial(jax.tree.map, merge))
+        return jax.tree.map(batch_last, total)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A view of some datasets and responses in a batch. Nothing is copied until read.
+
+    Attributes:
+        data: The whole batch.
+        drop: Whether rows that hold NaN are absent.
+        tuning: Sizes for the device.
+        members: Positions of the viewed datasets in the flattened batch.
+        q: How many responses are viewed.
+        first_response: The first of them.
+    """
+
+    data: Data
+    drop: bool
+    tuning: Tuning
+    members: Int[Array, " k"]
+    q: int
+    first_response: Int[Array, ""] | int = 0
+
+    @property
+    def n(self) -> int:
+        return self.data.X.shape[-2]
+
+    @property
+    def p(self) -> int:
+        return self.data.X.shape[-1]
+
+    @property
+    def budget(self) -> int:
+        """How many values a block may hold: about a sixth of the data at most."""
+        size = sum(a.size for a in jax.tree.leaves(self.data))
+        most = self.tuning.block_bytes // self.data.X.dtype.itemsize
+        return min(most, max(size // 6, most // 64))
+
+    @property
+    def capacity(self) -> int:
+        """How many rows a block may hold, with a column of ones."""
+        return max(self.budget // (self.p + self.q + 1), 1)
+
+    def samples(self) -> list[Data]:
+        """Three rows of each dataset. With weights, one of them is the heaviest."""
+        rows: list[ArrayLike] = [np.int32(self.n * sixths // 6) for sixths in (1, 3, 5)]
+        if self.data.weights is not None:
+            weights = self._gather(self.data.weights, 0, self.n, 0, 1)
+            rows[0] = lax.argmax(weights, 1, jnp.int32)
+        return [self._read(row, 1) for row in rows]
+
+    def stream(self, prepare: Callable[[Piece], P]) -> Stream[P]:
+        """All the rows, as `prepare` leaves them. A lone piece is prepared only once."""
+        n, k, m = self.n, len(self.members), self.p + self.q
+        steps, span = even_split(n, max(self.capacity // k, 4 * self.p))
+        runs, length = even_split(span, max(_RUN, 4 * min(m, 2 * self.p)))
+
+        def read(step: ArrayLike) -> P:
+            starts = (step * runs + np.arange(runs, dtype=np.int32)) * length
+            # Runs that would pass the end start earlier, and mask the rows they repeat.
+            clamped = starts.clip(max=n - length)
+            data = self._read(clamped, length)
+            present = data.present(self.drop)
+            if steps * runs * length > n:
+                repeated = jnp.tile(starts - clamped, k)[:, None, None]
+                fresh = np.arange(length, dtype=np.int32)[:, None] >= repeated
+                present = fresh if present is None else present & fresh
+            return prepare(Piece(*data, present))
+
+        if steps > 1:
+            return Stream(read, steps, k)
+        only = read(0)
+        return Stream(lambda _: only, 1, k)
+
+    def _read(self, starts: ArrayLike, length: int) -> Data:
+        X, Y, weights = self.data
+        return Data(
+            self._gather(X, starts, length, 0, self.p),
+            self._gather(Y, starts, length, self.first_response, self.q),
+            None if weights is None else self._gather(weights, starts, length, 0, 1),
+        )
+
+    def _gather(
+        self, array: Array, starts: ArrayLike, length: int, column: ArrayLike, width: int
+    ) -> Float[Array, "runs length width"]:
+        """Runs of rows from each viewed dataset; `starts` broadcasts to `(k, runs)`."""
+        shape, index = array.shape[:-2], self.members
+        if shape != self.data.batch:
+            position = jnp.unravel_index(index, self.data.batch)
+            index = jnp.ravel_multi_index(position, shape, mode="clip")
+        array = array.reshape(math.prod(shape), *array.shape[-2:])
+        corner = [index[:, None], starts, column]
+        # Leaving out the axes that are read whole saves building their indices.
+        axes = (0, *(a for a, size in ((1, length), (2, width)) if size < array.shape[a]))
+        indices = jnp.stack(jnp.broadcast_arrays(*(corner[a] for a in axes)), -1)
+        return lax.gather(
+            array,
+            indices.reshape(-1, len(axes)),
+            lax.GatherDimensionNumbers((1, 2), (0,), axes),
+            (1, length, width),
+            mode="promise_in_bounds",
+        )

@@ -1,0 +1,122 @@
+"""Algebra on many small matrices.
+
+The `k` datasets lie on the last axis, so that every step is a whole-vector
+operation however few the columns.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+_SHORT_SUM = 10
+
+
+def einsum(spec: str, *operands: Array) -> Array:
+    """`jnp.einsum` at full precision: a GPU would use TF32 for float32."""
+    return jnp.einsum(spec, *operands, precision=lax.Precision.HIGHEST)
+
+
+def product(a: Float[Array, "i j k"], b: Float[Array, "j l k"]) -> Float[Array, "i l k"]:
+    """The matrix product for each dataset."""
+    if b.shape[1] == 1:
+        return total(a * b[:, 0], 1)[:, None]
+    return einsum("ijk,jlk->ilk", a, b)
+
+
+def identity(m: int) -> Bool[Array, "m m 1"]:
+    index = np.arange(m)
+    return jnp.equal(index[:, None, None], index[:, None])
+
+
+def diagonal(a: Float[Array, "m m k"]) -> Float[Array, "m k"]:
+    m = len(a)
+    return lax.slice_in_dim(a.reshape(m * m, -1), 0, m * m, m + 1)
+
+
+def batch_last(a: Array) -> Array:
+    return jnp.moveaxis(a, 0, -1)
+
+
+def batch_first(a: Array) -> Array:
+    return jnp.moveaxis(a, -1, 0)
+
+
+def nonzero(scale: Array) -> Array:
+    """A norm or count made safe to divide by."""
+    return jnp.where(scale == 0, 1, scale)
+
+
+def anywhere(flags: Array) -> Bool[Array, ""]:
+    """`flags.any()`, which XLA would compile as a tree of kernels."""
+    return flags.astype(jnp.float32).max() > 0
+
+
+def total(a: Array, axis: int = 0) -> Array:
+    """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
+    if a.shape[axis] > _SHORT_SUM:
+        return a.sum(axis)
+    return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
+
+
+def eliminate(
+    matrix: Float[Array, "rows m k"],
+    p: int,
+    accept: Callable[[Int[Array, ""], Array, Array], Bool[Array, " k"]] | None = None,
+) -> tuple[Float[Array, "rows m k"], Bool[Array, "m k"]]:
+    """Gram-Schmidt on a Gram matrix: clear the first `p` columns from later ones.
+
+    This is Cholesky's factorisation and the inversion of its factor in one loop.
+
+    Args:
+        matrix: A Gram matrix. Any rows below it undergo the same column operations.
+        p: How many columns to use as pivots.
+        accept: Given a column's index, its finished values and its pivot, whether
+            to clear it from the later columns. By default, always.
+
+    Returns:
+        The matrix, whose diagonal holds the squared norm left of each column and
+        whose upper triangle holds the multiples of the earlier columns that were
+        added to it; and which columns were accepted.
+    """
+    height, m, k = matrix.shape
+    rows, columns = np.arange(height)[:, None], np.arange(m)[:, None]
+
+    def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        matrix, accepted = state
+        row = lax.dynamic_index_in_dim(matrix, j, 0, keepdims=False)
+        column = lax.dynamic_index_in_dim(matrix, j, 1, keepdims=False)
+        pivot = lax.dynamic_index_in_dim(row, j, 0, keepdims=False)
+        column = jnp.where(rows == j, 1, column)
+        use = columns > j
+        if accept is not None:
+            ok = accept(j, column, pivot)
+            accepted = jnp.where(columns == j, ok, accepted)
+            use &= ok
+        # The barrier lets XLA update the matrix in place.
+        column, factor = lax.optimization_barrier((column, jnp.where(use, row / pivot, 0)))
+        matrix = jnp.where((rows == j)[:, None] & (columns > j), 0, matrix)
+        return matrix - column[:, None] * factor, accepted
+
+    return lax.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
+
+
+def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:
+    """The upper triangle of `a`, with ones on the diagonal."""
+    index = np.arange(len(a))
+    return jnp.where(jnp.less(index[:, None, None], index[:, None]), a, identity(len(a)))
+
+
+def inverse_cholesky(gram: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
+    """`inv(R)`, where `R` is upper triangular and `R.T @ R = gram`. Batch first."""
+    lower = lax.linalg.cholesky(gram, symmetrize_input=False)
+    eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
+    return lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True).mT

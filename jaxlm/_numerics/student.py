@@ -1,0 +1,140 @@
+"""Student's t distribution: its tail in log space, and its quantiles.
+
+The two-sided tail is the incomplete beta function `I_x(df / 2, 1 / 2)` at
+`x = df / (df + t**2)`. A few steps of its recurrence raise the first argument to where
+the expansion of DiDonato and Morris (1992, section 9) converges. There is no loop and
+no branch, so the cost is the same for any `t` and `df`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import Array, lax
+from numpy.polynomial import Chebyshev, Polynomial
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+_STEPS = 8
+_TERMS = 8
+_NEWTON_STEPS = 7
+
+
+def log_tail(
+    t: Float[Array, "*#shape"], df: Float[Array, "*#shape"]
+) -> Float[Array, "*shape"]:
+    """The logarithm of `P(|T| > |t|)`, to nearly full relative precision."""
+    eps = float(jnp.finfo(t.dtype).eps)
+    size, a = t * jnp.sign(t), df / 2
+    central = size < eps**0.1
+    s = size * (1 / jnp.sqrt(df))
+    # Past 1 / eps, 1 + s**2 is s**2, which could overflow.
+    huge = s > 1 / eps
+    capped = jnp.where(huge, 1 / eps, s)
+    u = jnp.log1p(jnp.where(huge, s, capped * capped)) * jnp.where(huge, 2, 1)
+    x = 1 / (1 + capped * capped)
+    sine = capped * jnp.sqrt(x)
+
+    T = a + (_STEPS - 0.25)
+    # The square root has no derivative at 0, where the central series is used instead.
+    # Beyond 4 the expansion diverges, but its share has fallen below x**_STEPS.
+    near = jnp.where(central, 1, jnp.minimum(u, 4))
+    tail = _expansion(T, near, jnp.sqrt(T * near)) / jnp.sqrt(
+        jnp.sqrt(jnp.maximum(x, math.exp(-4)))
+    )
+    beta = _expansion(T, jnp.zeros_like(T), jnp.zeros_like(T))
+    # Every factor is taken relative to T, which keeps the products in range.
+    inverse, denominator = 1 / T, 1 / jnp.sqrt(T)
+    for j in reversed(range(_STEPS)):
+        ratio = (a + (j + 0.5)) * inverse
+        tail = sine * denominator + x * ratio * tail
+        beta = ratio * beta
+        denominator = denominator * ((a + j) * inverse)
+
+    # Near 0 the tail is near 1, and its logarithm needs the digits of the rest.
+    y, series = jnp.where(central, sine * sine, 0), 1.0
+    for j in reversed(range(4)):
+        series = 1 + series * y * (a + (j + 0.5)) * (1 / (j + 1.5))
+    inside = 2 * sine * jnp.exp(-a * u) * series * (T * denominator / beta)
+    return jnp.where(
+        central, jnp.log1p(-jnp.where(central, inside, 0)), jnp.log(tail / beta) - a * u
+    )
+
+
+def critical_value(
+    log_alpha: Float[Array, "*#shape"], df: Float[Array, "*#shape"]
+) -> Float[Array, "*shape"]:
+    """The positive `t` whose `log_tail` is `log_alpha`."""
+    # Polya's approximation of the normal quantile, and Wallace's map from it to t.
+    level = -jnp.expm1(log_alpha)
+    z2 = (
+        -math.pi
+        / 2
+        * jnp.where(level < 0.5, jnp.log1p(-level * level), log_alpha + jnp.log1p(level))
+    )
+    u = z2 / (df - 0.5)
+    start = (jnp.log(-df * jnp.expm1(-u)) + u) / 2
+    start = jnp.minimum(start, math.log(jnp.finfo(df.dtype).max) / 2)
+
+    def newton(_: Array, log_t: Array) -> Array:
+        # Both tails are nearly straight lines in these coordinates.
+        value, slope = jax.jvp(
+            lambda v: jnp.log(log_tail(jnp.exp(v), df) / log_alpha),
+            (log_t,),
+            (jnp.ones_like(log_t),),
+        )
+        return log_t - value / slope
+
+    return jnp.exp(lax.fori_loop(0, _NEWTON_STEPS, newton, start))
+
+
+def _expansion(T: Array, u: Array, root: Array) -> Array:
+    """`sqrt(T) exp(T u)` times the integral beyond `u` of `exp(-T v) / sqrt(2 sinh(v/2))`.
+
+    `root` is `sqrt(T u)`. Each term is an incomplete gamma function.
+    """
+    inverse = 1 / T
+    result = term = math.sqrt(math.pi) * _erfcx(root)
+    for k, coefficient in enumerate(_sinh_series()[1:]):
+        for order in (2 * k + 0.5, 2 * k + 1.5):
+            term, root = (order * term + root) * inverse, root * u
+        result = result + coefficient * term
+    return result
+
+
+@functools.cache
+def _sinh_series() -> list[float]:
+    """The power series in `v**2` of `(sinh(v/2) / (v/2)) ** -0.5`, by Miller's rule."""
+    inner = [1 / (4**k * math.factorial(2 * k + 1)) for k in range(_TERMS)]
+    series = [1.0]
+    for k in range(1, _TERMS):
+        series.append(
+            sum((j / 2 - k) * inner[j] * series[k - j] for j in range(1, k + 1)) / k
+        )
+    return series
+
+
+def _erfcx(x: Array) -> Array:
+    """`exp(x**2) erfc(x)` for positive `x`. JAX's has a hole near 26.6 in 0.10."""
+    position, value = (x - 4) / (x + 4), 0.0
+    for coefficient in _erfcx_polynomial():
+        value = value * position + coefficient
+    return value / (1 + 2 * x)
+
+
+@functools.cache
+def _erfcx_polynomial() -> list[float]:
+    """`(1 + 2x) erfcx(x)` in powers of `(x - 4) / (x + 4)`, the highest first."""
+
+    def smooth(position: np.ndarray) -> np.ndarray:
+        x = 4 * (1 + position) / (1 - position)
+        return (1 + 2 * x) * scipy.special.erfcx(x)
+
+    return Chebyshev.interpolate(smooth, 21).convert(kind=Polynomial).coef[::-1].tolist()
