@@ -30,8 +30,7 @@ def estimates(values: np.ndarray, digits: int) -> list[str]:
 def pvalues(values: np.ndarray, digits: int) -> list[str]:
     """Small and large p-values each get their notation, and negligible ones a bound."""
     cells = np.full(len(values), "NaN", object)
-    large, negligible = values >= 1e-3, values < _EPS
-    large |= (values >= 1e-4) & (digits > 3)
+    large, negligible = values >= 1e-4, values < _EPS
     for group in (large, (values >= _EPS) & ~large):
         cells[group] = column(values[group], digits)
     width = max(map(len, cells[values >= _EPS]), default=0)

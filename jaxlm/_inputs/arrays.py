@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 import jax
@@ -88,7 +89,7 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
         array = np.where(pandas.isna(array), np.nan, array)
     # NumPy would parse text, cut off imaginary parts and count dates in their own unit.
     for example in {type(item): item for item in array.flat}.values():
-        kind = np.asarray(example).dtype.kind
+        kind = "M" if isinstance(example, date) else np.asarray(example).dtype.kind
         if kind in _REMEDIES:
             raise _not_real(name, kind, repr(example))
     try:

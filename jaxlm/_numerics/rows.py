@@ -96,7 +96,7 @@ class Stream(Generic[P]):
                 return a
             # Fused with the sum, a matrix product would leave its fast kernel.
             a = lax.optimization_barrier(a)
-            return merge.reduce(a.reshape(self.k, -1, *a.shape[1:]), 1, a.dtype)
+            return merge.reduce(a.reshape(self.k, -1, *a.shape[1:]), 1).astype(a.dtype)
 
         def term(step: Array) -> T:
             return jax.tree.map(merge_runs, measure(self.read(step)))

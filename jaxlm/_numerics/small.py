@@ -57,7 +57,7 @@ def nonzero(scale: Array) -> Array:
 
 def anywhere(flags: Array) -> Bool[Array, ""]:
     """`flags.any()`, which XLA would compile as a tree of kernels."""
-    return flags.astype(jnp.float32).max() > 0
+    return flags.astype(jnp.float32).max(initial=0) > 0
 
 
 def total(a: Array, axis: int = 0) -> Array:

@@ -1,0 +1,1 @@
+"""jaxlm beside its peers. Run `python -m benchmarks` from the root of a checkout."""

@@ -1,0 +1,129 @@
+"""Time jaxlm beside its peers, and print the tables as Markdown."""
+
+import argparse
+import itertools
+import os
+import platform
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from benchmarks import contenders, problems
+from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
+from benchmarks.problems import Problem, Shape
+from benchmarks.timing import race, seconds
+
+Row = dict[str, str]
+
+
+def compare(
+    make: Callable[[Shape], Problem],
+    ours: dict[str, Contender],
+    peers: dict[str, Contender],
+    limits: dict[str, Contender],
+    shapes: list[Shape],
+    dtype: str,
+) -> Iterator[Row]:
+    """Milliseconds for each contender, and our speed over the fastest peer's."""
+    ratios = []
+    for shape in shapes:
+        X, y = (a.astype(dtype) for a in make(shape))
+        check(X, y)
+        times = race({name: c(X, y) for name, c in (ours | peers | limits).items()})
+        times = {n: t / contenders.share_timed(n, len(X)) for n, t in times.items()}
+        ratios.append(min(times[name] for name in peers) / times["jaxlm"])
+        cells = {name: f"{1e3 * time:.{int(time < 0.1)}f}" for name, time in times.items()}
+        yield {"datasets, n, p": label(shape), "speed-up": f"{ratios[-1]:.1f}", **cells}
+    mean = statistics.geometric_mean(ratios)
+    yield {"datasets, n, p": "geometric mean", "speed-up": f"{mean:.1f}"}
+
+
+def check(X: np.ndarray, y: np.ndarray) -> None:
+    """Refuse to time a wrong answer."""
+    coef, stderr = (np.asarray(a[0]) for a in OURS["jaxlm"](X, y)())
+    kept = np.isfinite(stderr)
+    expected = PEERS["NumPy QR"](X[:1, :, kept].astype(float), y[:1].astype(float))()
+    tolerance = np.finfo(X.dtype).eps ** 0.5
+    np.testing.assert_allclose(stderr[kept], expected[1][0], rtol=tolerance)
+    np.testing.assert_allclose(
+        (coef[kept] - expected[0][0]) / stderr[kept], 0, atol=100 * tolerance
+    )
+
+
+def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
+    """Seconds to trace and compile, and memory beyond the data."""
+    for shape in shapes:
+        jax.clear_caches()
+        arguments = [jax.ShapeDtypeStruct(s, dtype) for s in (shape, shape[:-1])]
+        traced = jax.jit(contenders.table)
+
+        def build(traced: Any = traced, arguments: Any = arguments) -> Any:
+            return traced.lower(*arguments).compile()
+
+        time, memory = seconds(build), build().memory_analysis()
+        yield {
+            "datasets, n, p": label(shape),
+            "compile, s": f"{time:.1f}",
+            "data, MB": f"{memory.argument_size_in_bytes / 1e6:.0f}",
+            "extra, MB": f"{(memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6:.0f}",
+        }
+
+
+def label(shape: Shape) -> str:
+    return ", ".join(map(str, shape))
+
+
+def show(title: str, rows: Iterator[Row]) -> None:
+    first = next(rows)
+    print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
+    for row in itertools.chain([first], rows):
+        print(f"| {' | '.join(row.get(name, '') for name in first)} |", flush=True)
+
+
+def main() -> None:
+    alone = {"jaxlm": OURS["jaxlm"]}
+    close = {
+        name: PEERS[name] for name in ("vmap(qr)", "NumPy QR", "torch") if name in PEERS
+    }
+    numpy = {name: c for name, c in BARE.items() if name != "jaxlm"}
+    cases = {
+        "headline": partial(compare, problems.normal, OURS, PEERS, LIMITS),
+        "odd": partial(compare, problems.normal, alone, close, {}),
+        "ordinary": partial(compare, problems.ordinary, alone, close, {}),
+        "deficient": partial(compare, problems.deficient, alone, close, {}),
+        "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
+        "costs": costs,
+    }
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    dtypes = ["float64", "float32"]
+    parser.add_argument("--dtypes", nargs="+", choices=dtypes, default=dtypes)
+    parser.add_argument(
+        "--shape",
+        nargs=3,
+        type=int,
+        action="append",
+        metavar=("DATASETS", "N", "P"),
+        help="time this shape instead of the usual ones; may be repeated",
+    )
+    options = parser.parse_args()
+
+    jax.config.update("jax_enable_x64", True)
+    print(
+        f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python "
+        f"{platform.python_version()}, jax {jax.__version__}, NumPy {np.__version__}. "
+        "Times are in milliseconds."
+    )
+    for dtype in options.dtypes:
+        for case in options.cases:
+            shapes = problems.ODD if case == "odd" else problems.HEADLINE
+            shapes = list(map(tuple, options.shape or shapes))
+            show(f"{case}, {dtype}", cases[case](shapes, dtype))
+
+
+if __name__ == "__main__":
+    main()

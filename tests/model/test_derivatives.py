@@ -1,0 +1,121 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from references import problem, textbook
+
+import jaxlm
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+NAMES = ["coef", "stderr", "pvalue", "cov", "sigma", "loglik", "r_squared"]
+
+
+def flatten(fit, xp):
+    return xp.concatenate([xp.ravel(getattr(fit, name)) for name in NAMES])
+
+
+def along_a_line():
+    """All the statistics, by jaxlm and by LAPACK, as the data move in two directions."""
+    rng = np.random.default_rng(0)
+    data = (*problem(n=12), rng.uniform(0.5, 2, 12))
+    directions = [0.3 * rng.normal(size=(*a.shape, 2)) for a in data]
+    directions[0][:, 0] = 0
+
+    def moved(s):
+        return [a + d @ s for a, d in zip(data, directions, strict=True)]
+
+    def ours(s):
+        X, y, weights = moved(s)
+        return flatten(jaxlm.fit(X, y, weights=weights), jnp)
+
+    return ours, lambda s: flatten(textbook(*moved(s)), np)
+
+
+def differences(function, h):
+    def jacobian(s):
+        return np.stack(
+            [(function(s + e) - function(s - e)) / (2 * h) for e in h * np.eye(len(s))], -1
+        )
+
+    return jacobian
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_first_derivatives(jacobian):
+    ours, theirs = along_a_line()
+
+    actual = jax.jit(jacobian(ours))(np.zeros(2))
+
+    np.testing.assert_allclose(
+        actual, differences(theirs, 1e-5)(np.zeros(2)), rtol=1e-6, atol=1e-9
+    )
+
+
+def in_scan(function):
+    return lambda s: jax.lax.scan(lambda c, _: (c, function(c)), s, length=2)[1][1]
+
+
+@pytest.mark.parametrize(
+    "hessian",
+    [
+        lambda f: jax.hessian(in_scan(f)),
+        lambda f: jax.jacrev(jax.jacrev(f)),
+        lambda f: jax.jacrev(jax.jacfwd(lambda s: jax.vmap(f)(s[None])[0])),
+    ],
+    ids=["scan", "reverse twice", "vmap"],
+)
+def test_second_derivatives(hessian):
+    ours, theirs = along_a_line()
+
+    actual = jax.jit(hessian(ours))(np.zeros(2))
+
+    expected = differences(differences(theirs, 1e-4), 1e-4)(np.zeros(2))
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_a_weight_of_zero_has_the_one_sided_derivative():
+    X, y = problem()
+    weights = np.r_[0, 0, np.ones(28)]
+    X[1] = np.nan
+
+    slope = jax.jit(jax.jacrev(lambda w: jaxlm.fit(X, y, weights=w).coef))(weights)
+
+    rest = textbook(X, y, weights)
+    np.testing.assert_allclose(
+        slope[:, 0], rest.cov_unscaled @ X[0] * (y[0] - X[0] @ rest.coef)
+    )
+    assert np.isfinite(slope).all()
+
+
+def test_gradients_ignore_dropped_rows_and_aliased_columns():
+    X, y = problem(p=4)
+    X[:, 3], y[0] = X[:, 1] + X[:, 2], np.nan
+
+    @jax.jit
+    @jax.grad
+    def gradient(X, y):
+        fit = jaxlm.fit(X, y, missing="drop")
+        return (fit.coef[:3] + fit.stderr[:3] + fit.log_pvalue[:3]).sum() + fit.loglik
+
+    expected = np.pad(gradient(X[1:, :3], y[1:]), [(1, 0), (0, 1)])
+    np.testing.assert_allclose(gradient(X, y), expected, rtol=1e-8, atol=1e-12)
+
+
+def test_a_balanced_design_at_t_zero_has_finite_gradients():
+    X = jaxlm.add_intercept(np.array([-1.0, -1, 1, 1]))
+
+    gradient = jax.jit(jax.grad(lambda X, y: jaxlm.fit(X, y).pvalue.sum(), (0, 1)))
+
+    assert all(np.isfinite(g).all() for g in gradient(X, np.array([1.0, 2, 2, 1])))
+
+
+def test_a_failed_response_reaches_a_gradient_only_if_it_is_used():
+    X, Y = problem(q=3)
+    clean = Y.copy()
+    Y[4, 1], Y[:, 2] = np.nan, 1
+
+    gradient = jax.jit(jax.grad(lambda X, Y, j: jaxlm.fit(X, Y).pvalue[j].sum()))
+
+    np.testing.assert_allclose(gradient(X, Y, 0), gradient(X, clean, 0), rtol=1e-10)
+    assert np.isnan(gradient(X, Y, 1)).any()

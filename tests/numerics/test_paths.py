@@ -1,0 +1,96 @@
+"""However the work is cut, the answer is the textbook's."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from references import assert_matches, problem, textbook
+
+import jaxlm
+from jaxlm._numerics import tuning
+
+TUNINGS = {
+    "tiny blocks": tuning.CPU._replace(block_bytes=16 << 10),
+    "accelerator": tuning.ACCELERATOR,
+}
+
+
+@pytest.mark.parametrize("sizes", TUNINGS)
+@pytest.mark.parametrize(
+    ("batch", "n", "p", "q"),
+    [(53, 23, 4, 1), (5, 1531, 3, 2), (5, 211, 27, 1), (5, 701, 5, 131)],
+)
+def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
+    monkeypatch.setattr(tuning, "default", lambda: TUNINGS[sizes])
+    X, Y = problem((batch,), n, p, q)
+    weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], (batch, n))
+    X[1, :, -1] = X[1, :, 1] - 2
+    X[2, weights[2].argmax(), 1] = np.nan
+    Y[3] += 1e4 * X[3, :, 1:2]
+    X[4, weights[4] == 0] = np.inf
+
+    fit = jaxlm.fit(X, Y, weights=weights)
+
+    assert np.isnan(fit.coef[2]).all()
+    for j in {0, q - 1}:
+        expected = textbook(X[1, :, :-1], Y[1, :, j], weights[1])
+        np.testing.assert_allclose(fit.coef[1, j], [*expected.coef, 0], rtol=1e-10)
+        np.testing.assert_allclose(fit.stderr[1, j], [*expected.stderr, np.nan], rtol=1e-10)
+        for i in {0, 3, 4, batch - 1}:
+            assert_matches(fit, textbook(X[i], Y[i, :, j], weights[i]), (i, j), 1e-8)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, 4, 5, 6, 7])
+def test_every_layout_of_columns(p):
+    X, y = problem((3,), 1100, p)
+    y[1] += 1e4 * X[1, :, -1]
+
+    fit = jaxlm.fit(X, y)
+
+    for i in range(3):
+        expected = textbook(X[i], y[i])
+        np.testing.assert_allclose(fit.coef[i], expected.coef, rtol=1e-9)
+        np.testing.assert_allclose(fit.stderr[i], expected.stderr, rtol=1e-9)
+
+
+def test_outliers_in_the_sampled_rows_cost_no_digits():
+    X, y = problem(n=6000)
+    X[[1000, 3000, 5000], 1] = 1e3
+    weights = np.ones(6000)
+    weights[[3000, 5000]] = 1e-12
+
+    assert_matches(jaxlm.fit(X, y, weights=weights), textbook(X, y, weights), rtol=1e-10)
+
+
+@pytest.mark.parametrize("q", [1, 40])
+def test_cuda_program_has_no_callback_qr_or_tf32(monkeypatch, q):
+    monkeypatch.setattr(tuning, "default", lambda: tuning.ACCELERATOR)
+
+    def loss(X, Y):
+        fit = jaxlm.fit(X, Y)
+        return (
+            fit.pvalue.sum() + fit.conf_int().sum() + fit.cov.sum() + fit.predict(X).sum()
+        )
+
+    shapes = (jax.ShapeDtypeStruct((1000, 200, k), np.float32) for k in (6, q))
+    export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda"])
+    text = export(*shapes).mlir_module()
+
+    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    calls = set(re.findall(r"custom_call @(\w+)", text))
+    assert not any(word in call for call in calls for word in ("callback", "geqrf", "svd"))
+
+
+@pytest.mark.parametrize("shape", [(100_000, 32, 4), (1, 2_000_000, 16), (1, 100_000, 200)])
+def test_needs_less_memory_than_the_data(x64, shape):
+    X, y = jax.ShapeDtypeStruct(shape, float), jax.ShapeDtypeStruct(shape[:-1], float)
+
+    memory = jax.jit(jaxlm.fit).lower(X, y).compile().memory_analysis()
+
+    assert (
+        memory.temp_size_in_bytes + memory.output_size_in_bytes
+        < memory.argument_size_in_bytes
+    )
