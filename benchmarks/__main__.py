@@ -65,11 +65,12 @@ def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
             return traced.lower(*arguments).compile()
 
         time, memory = seconds(build), build().memory_analysis()
+        extra = memory.temp_size_in_bytes + memory.output_size_in_bytes
         yield {
             "datasets, n, p": label(shape),
             "compile, s": f"{time:.1f}",
             "data, MB": f"{memory.argument_size_in_bytes / 1e6:.0f}",
-            "extra, MB": f"{(memory.temp_size_in_bytes + memory.output_size_in_bytes) / 1e6:.0f}",
+            "extra, MB": f"{extra / 1e6:.0f}",
         }
 
 

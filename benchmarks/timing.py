@@ -25,7 +25,7 @@ def race(jobs: dict[str, Job]) -> dict[str, float]:
     first = next(iter(jobs))
     for turn in range(_ROUNDS):
         for name, job in jobs.items():
-            if turn and best[name] > _HOPELESS * best[first]:
+            if turn > 1 and best[name] > _HOPELESS * best[first]:
                 continue
             times = [seconds(job)]
             while sum(times) < _SECONDS_IN_A_ROW:

@@ -6,6 +6,8 @@ from datetime import date
 from typing import Any
 
 import jax
+import jax.core
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -33,9 +35,7 @@ def real_array(name: str, value: ArrayLike) -> AnyArray:
         )
     array = value if isinstance(value, Array) else _from_host(name, value)
     dtype = array.dtype
-    if not any(
-        jax.dtypes.issubdtype(dtype, k) for k in (np.floating, np.integer, np.bool_)
-    ):
+    if not any(jnp.issubdtype(dtype, k) for k in (np.floating, np.integer, np.bool_)):
         raise _not_real(name, getattr(dtype, "kind", ""), f"dtype {dtype}")
     return array
 
@@ -70,7 +70,7 @@ def _from_host(name: str, value: ArrayLike) -> AnyArray:
             else np.asarray(value)
         )
     except jax.errors.TracerArrayConversionError:
-        return jax.numpy.asarray(value)
+        return jnp.asarray(value)
     except ValueError as error:
         raise ValueError(
             f"`{name}` is ragged: its rows or datasets differ in length. Pad them to one "

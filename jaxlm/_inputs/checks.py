@@ -96,7 +96,7 @@ def read_names(names: Sequence[str] | None, p: int) -> list[str]:
     labels = [names] if isinstance(names, str) else [str(name) for name in names]
     if len(labels) != p:
         raise ValueError(
-            f"`names` has {len(labels)} entries, but the fit has {p} coefficients. Name every "
-            "column of `X`, the intercept too."
+            f"`names` has {len(labels)} entries, but the fit has {p} coefficients. Name "
+            "every column of `X`, the intercept too."
         )
     return labels

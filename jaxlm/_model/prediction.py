@@ -25,7 +25,7 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
     responses = [batch.pop()] if many else []
     if len(X) < 2 or X[-1] != p:
         remedy = "Build it as the fitted design was built."
-        if X == (p,):
+        if len(X) == 1 and X[0] == p:
             remedy = "For one row, pass `X[None]`."
         elif (X[-1] if len(X) > 1 else 1) == p - 1:
             remedy = "If the fit has an intercept, pass `jaxlm.add_intercept(X)`."
@@ -34,8 +34,8 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
         return (*jnp.broadcast_shapes(tuple(batch), X[:-2]), X[-2], *responses)
     except ValueError:
         raise ValueError(
-            f"`X` has shape {X}, but the fit's batch has shape {tuple(batch)}. Pass rows for "
-            "each dataset, or one matrix for all."
+            f"`X` has shape {X}, but the fit's batch has shape {tuple(batch)}. Pass rows "
+            "for each dataset, or one matrix for all."
         ) from None
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, final
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -113,7 +114,7 @@ class Fit:
 
     @property
     def r_squared(self) -> Float[Array, "*batch"]:
-        """Share of the response's squares explained: centred if `X` has a constant column."""
+        """Share of the squares explained: centred if `X` has a constant column."""
         return self._statistic(statistics.r_squared)
 
     @property
@@ -192,8 +193,8 @@ class Fit:
         shape = prediction.prediction_shape(self.coef.shape, self._many, X.shape)
         if y.shape != shape:
             raise ValueError(
-                f"`y` has shape {y.shape}, but the predictions for `X` have {shape}. Lay it "
-                "out like the response that was fitted."
+                f"`y` has shape {y.shape}, but the predictions for `X` have {shape}. Lay "
+                "it out like the response that was fitted."
             )
         return self._call(prediction.residuals, X, y, many=self._many)
 
@@ -216,8 +217,8 @@ class Fit:
         """
         if is_traced(self):
             raise TypeError(
-                "`summary` needs numbers, but this fit is traced. Return the fit from `jit`, "
-                "`vmap` or `grad`, and call `summary` outside."
+                "`summary` needs numbers, but this fit is traced. Return the fit from "
+                "`jit`, `vmap` or `grad`, and call `summary` outside."
             )
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():

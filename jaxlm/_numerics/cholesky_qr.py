@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics import columns, rank_revealing, small
@@ -72,7 +71,7 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
     raw = lax.optimization_barrier(columns.gram(stream, m + 1))
     misread, better = review(raw, origin)
     moments = Moments.of(raw, origin)
-    index = np.arange(m)[:, None]
+    index = jnp.arange(m)[:, None]
     frame = Frame.of(moments, index < p)
     gram = frame.gram(raw, moments.finite)
     fast = _solve(gram, p, p <= rows.tuning.loop_columns)

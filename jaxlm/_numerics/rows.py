@@ -5,8 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -37,7 +36,7 @@ class Data(NamedTuple):
 
     @property
     def batch(self) -> tuple[int, ...]:
-        return jnp.broadcast_shapes(*(a.shape[:-2] for a in jax.tree.leaves(self)))
+        return np.broadcast_shapes(*(a.shape[:-2] for a in jax.tree.leaves(self)))
 
     def present(self, drop: bool) -> Bool[Array, "*batch n 1"] | None:
         """Which rows take part in the fit; `None` if all do."""
@@ -72,7 +71,7 @@ class Piece(NamedTuple):
         return self.mask(values)
 
 
-def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, "runs *shape"]:
+def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, " runs *shape"]:
     """Each dataset's values, for each of its runs in `like`."""
     return jnp.repeat(jnp.moveaxis(values, -1, 0), len(like) // values.shape[-1], 0)
 
@@ -85,7 +84,7 @@ class Stream(Generic[P]):
     steps: int
     k: int
 
-    def fold(self, measure: Callable[[P], T], merge: jnp.ufunc = jnp.add) -> T:
+    def fold(self, measure: Callable[[P], T], merge: Any = jnp.add) -> T:
         """Merge each dataset's measures of its runs. Zero must be neutral in `merge`.
 
         `measure` puts the runs first; the result has the datasets last.
@@ -101,7 +100,7 @@ class Stream(Generic[P]):
         def term(step: Array) -> T:
             return jax.tree.map(merge_runs, measure(self.read(step)))
 
-        total = accumulate(term, self.steps, partial(jax.tree.map, merge))
+        total = accumulate(term, self.steps, lambda a, b: jax.tree.map(merge, a, b))
         return jax.tree.map(batch_last, total)
 
 
@@ -167,7 +166,7 @@ class Rows:
             present = data.present(self.drop)
             if steps * runs * length > n:
                 repeated = jnp.tile(starts - clamped, k)[:, None, None]
-                fresh = np.arange(length, dtype=np.int32)[:, None] >= repeated
+                fresh = repeated <= np.arange(length, dtype=np.int32)[:, None]
                 present = fresh if present is None else present & fresh
             return prepare(Piece(*data, present))
 

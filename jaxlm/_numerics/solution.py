@@ -88,11 +88,13 @@ def finish_design(rows: Rows, factored: Factored) -> DesignSolution:
         return present.sum((1, 2), jnp.int32), logs.sum((1, 2))
 
     if rows.data.weights is None and not rows.drop:
-        counts = jnp.full_like(rows.members, rows.n), jnp.zeros_like(inverse[0])
+        nobs, log_weight = jnp.full_like(rows.members, rows.n), jnp.zeros_like(inverse[0])
     else:
-        counts = rows.stream(lambda piece: piece).fold(count)
-    arrays = map(batch_first, (basis, unit_stderr, factor.aliased))
-    return DesignSolution(*arrays, *counts, moments.constant[:p].any(0))
+        nobs, log_weight = rows.stream(lambda piece: piece).fold(count)
+    constant = moments.constant[:p].any(0)
+    return DesignSolution(
+        batch_first(basis), unit_stderr.T, factor.aliased.T, nobs, log_weight, constant
+    )
 
 
 def finish_riders(factored: Factored) -> ResponseSolution:
