@@ -40,3 +40,9 @@ def deficient(shape: Shape) -> Problem:
     member = X[len(X) // 2]
     member[:, -1] = member[:, 0] + member[:, -2]
     return X, y
+
+
+def close(shape: Shape) -> Problem:
+    """Like `ordinary`, with a response that the columns explain almost wholly."""
+    X, y = ordinary(shape)
+    return X, y + X.sum(-1)

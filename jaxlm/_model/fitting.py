@@ -12,7 +12,7 @@ import numpy as np
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
 from jaxlm._model.result import Fit
-from jaxlm._numerics import derivatives, tuning
+from jaxlm._numerics import derivatives, engine, tuning
 from jaxlm._numerics.rows import Data
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ def fit(
     dtype = precision.working_dtype(X, y, weights=weights)
     arrays = jax.tree.map(lambda a: precision.cast(a, dtype), (X, y, weights))
     options = {"drop": drop, "separate": separate, "sizes": tuning.default()}
+    options["traced"] = is_traced(arrays)
     return precision.run(_fit, dtype, *arrays, precision=dtype, **options)
 
 
@@ -97,7 +98,7 @@ def _gaps_may_differ(Y: AnyArray) -> bool:
     return bool((gaps != gaps[..., :1]).any())
 
 
-@partial(jax.jit, static_argnames=("precision", "drop", "separate", "sizes"))
+@partial(jax.jit, static_argnames=("precision", "drop", "separate", "sizes", "traced"))
 def _fit(
     X: jax.Array,
     y: jax.Array,
@@ -107,6 +108,7 @@ def _fit(
     drop: bool,
     separate: bool,
     sizes: tuning.Tuning,
+    traced: bool,
 ) -> Fit:
     """Fit checked arrays. If `separate`, each response has its own rows or weights."""
     many, axis = y.ndim == X.ndim, X.ndim - 2
@@ -118,7 +120,8 @@ def _fit(
     if separate:
         Y, weights = jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
         data = Data(X[..., None, :, :], Y, weights)
-    design, response = derivatives.solve(data, drop, sizes)
+    # Nobody can ask for the derivatives of concrete arrays, and they take time to trace.
+    design, response = (derivatives.solve if traced else engine.solve)(data, drop, sizes)
     if separate or not many:
         response = jax.tree.map(lambda a: a.squeeze(axis + separate), response)
     else:

@@ -7,6 +7,7 @@ result, correcting it from the residuals, and the path in `rank_revealing`.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,18 +16,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._numerics import columns, rank_revealing, small
-from jaxlm._numerics.columns import Columns, Origin, squares
+from jaxlm._numerics.columns import Operands, Origin
 from jaxlm._numerics.frame import Frame, Moments, review
 from jaxlm._numerics.rank_revealing import Factor
 from jaxlm._numerics.rows import Rows, Stream
-from jaxlm._numerics.small import anywhere, batch_first, batch_last, total
+from jaxlm._numerics.small import anywhere, batch_first, batch_last, tally, total
 from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
-# Up to this squared condition number, a pass is within a digit of Householder's.
+# An error may grow by this much and stay within a digit.
 _HARMLESS = 8.0
+_WORTH_A_PASS = 0.3
 
 
 class Factored(NamedTuple):
@@ -64,32 +66,34 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
 
     Designs that need more than the fast path are left unfinished unless `thorough`.
     """
-    p, m = rows.p, rows.p + rows.q
-    stream = rows.stream(
-        lambda piece: Columns.read(piece, origin, rows.tuning.vector_bytes)
-    )
-    raw = lax.optimization_barrier(columns.gram(stream, m + 1))
+    p = rows.p
+    stream = Operands.stream(rows, origin)
+    raw = lax.optimization_barrier(columns.gram(stream))
     misread, better = review(raw, origin)
     moments = Moments.of(raw, origin)
-    index = jnp.arange(m)[:, None]
-    frame = Frame.of(moments, index < p)
+    frame = Frame.of(moments, p)
     gram = frame.gram(raw, moments.finite)
     fast = _solve(gram, p, p <= rows.tuning.loop_columns)
     error = jnp.maximum(small.diagonal(gram), moments.squares * frame.inverse_length**2)
     sound, accurate = _check(fast, jnp.where(moments.finite, error, 1))
-    fast = _correct(stream, frame, fast, sound & ~accurate & moments.finite[p:])
-    unsound = ~sound & moments.finite[:p].all(0)
+    rough = sound & ~accurate & moments.finite[p:] & ~misread
+    unsound = ~sound & moments.finite[:p].all(0) & ~misread
+    hard = unsound | rough.any(0)
+    # A few hard datasets wait for a block of their own, and spare this one the passes.
+    thorough |= tally(hard) > int(_WORTH_A_PASS * len(hard))
+    fast = _correct(stream, frame, fast, rough & thorough)
 
     def reveal() -> tuple[Frame, Factor]:
         # Rank is decided column by column, so only the first may centre the others.
-        careful = Frame.of(moments, index < jnp.where(unsound, 1, p))
+        careful = Frame.of(moments, jnp.where(unsound, 1, p))
         start = careful.gram(raw, moments.finite)
-        slow = rank_revealing.factor(rows, origin, careful, start, unsound)
+        slow = rank_revealing.factor(
+            rows, *careful.unrounded(origin, moments), start, unsound
+        )
         return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
 
-    now = thorough & ~anywhere(misread)
-    frame, solved = lax.cond(now & anywhere(unsound), reveal, lambda: (frame, fast))
-    return Factored(origin, moments, frame, solved, misread | (unsound & ~now), better)
+    frame, solved = lax.cond(thorough & anywhere(unsound), reveal, lambda: (frame, fast))
+    return Factored(origin, moments, frame, solved, misread | (hard & ~thorough), better)
 
 
 def _solve(gram: Float[Array, "m m k"], p: int, by_loop: bool) -> Factor:
@@ -131,27 +135,23 @@ def _check(
     cancelled = errors[p:] + total(terms)
     # Beside its own term, a coefficient errs by about eps * bounds * sqrt(cancelled).
     bounds = bounds[:, None]
-    each = (terms * growth**2 > bounds * bounds * cancelled) | (bounds < _HARMLESS)
-    accurate = (cancelled <= growth * factor.rss) & each.all(0)
+    # That is sqrt(bounds) times Householder's error, and less as the bound loosens with p.
+    harmless = 6 * math.log2(p + 1)
+    each = (terms * growth**2 > bounds * bounds * cancelled) | (bounds < harmless)
+    # Any method's error has the term bounds * sqrt(rss), which then is as large.
+    accurate = cancelled <= jnp.where(each.all(0), growth, _HARMLESS) * factor.rss
     return sound, accurate
 
 
 def _correct(
-    stream: Stream[Columns], frame: Frame, factor: Factor, flags: Bool[Array, "q k"]
+    stream: Stream[Operands], frame: Frame, factor: Factor, flags: Bool[Array, "q k"]
 ) -> Factor:
     """Fit the residuals, which restores what cancellation took from a close fit."""
-    p, q, _ = factor.coef.shape
+    p = len(factor.coef)
 
     def corrected() -> tuple[Array, Array]:
         to_residuals = frame.to_columns(factor.residual_vectors())
-
-        def measure(part: Columns) -> tuple[list[Array], Array]:
-            part = part.finite() if q > 1 else part
-            residuals = part.times(to_residuals)
-            return part.transposed_times(residuals), squares(residuals)
-
-        products, rr = stream.fold(measure)
-        products = jnp.concatenate(products, 1).swapaxes(0, 1)
+        products, rr = stream.fold(lambda part: part.residual_products(to_residuals))
         change, rss = _project(factor.basis, frame.from_columns(products)[:p], rr)
         return (
             jnp.where(flags, factor.coef + change, factor.coef),

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlm._numerics.loops import ceil_div
 from jaxlm._numerics.rows import Piece, Rows, Stream, per_run
 from jaxlm._numerics.small import einsum
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -29,20 +32,17 @@ class Origin(NamedTuple):
     @classmethod
     def guess(cls, rows: Rows) -> "Origin":
         """The median of three rows: exact for a constant, and safe from an outlier."""
-        samples = rows.samples()
+        X, Y, weights = rows.samples()
 
-        def median(columns: list[Array]) -> Array:
-            a, b, c = (
-                values
-                if row.weights is None
-                else jnp.where(row.weights > 0, values, jnp.nan)
-                for values, row in zip(columns, samples, strict=True)
-            )
-            middle = jnp.fmax(jnp.fmin(a, b), jnp.fmin(jnp.fmax(a, b), c))[:, 0]
-            return jnp.where(jnp.isfinite(middle), middle, 0)
+        def median(values: Array) -> Array:
+            if weights is not None:
+                values = jnp.where(weights > 0, values, jnp.nan)
+            a, b, c = jnp.unstack(values, axis=1)
+            middle = jnp.fmax(jnp.fmin(a, b), jnp.fmin(jnp.fmax(a, b), c))
+            # Fused with the concatenation, this would be compiled to scalar code.
+            return lax.optimization_barrier(finite(middle)).T
 
-        x, y = median([row.X for row in samples]), median([row.Y for row in samples])
-        offset = jnp.concatenate([x, y, jnp.zeros_like(y[:, :1])], 1).T
+        offset = jnp.concatenate([median(X), median(Y), jnp.zeros((1, len(X)), X.dtype)])
         return cls(offset, jnp.ones_like(offset))
 
 
@@ -50,65 +50,109 @@ class Columns(NamedTuple):
     """A piece of the weighted `[X, Y, 1]`, read from an `Origin`.
 
     Attributes:
-        main: The leading columns, perhaps padded to a whole number of vectors.
-        side: The others. Where one or two columns would spill into another vector,
-            they are cheaper to multiply singly.
+        main: The leading columns, for matrix products: none, those of `X`, or all.
+        side: The others, which are multiplied one by one and need never be stored.
     """
 
     main: Float[Array, "runs rows width"]
-    side: tuple[Float[Array, "runs rows 1"], ...]
+    side: tuple[Float[Array, "runs rows"], ...]
 
     @classmethod
-    def read(cls, piece: Piece, origin: Origin, vector_bytes: int = 0) -> "Columns":
-        """Lay the columns out for vectors of this size; by default, in one array."""
+    def read(cls, piece: Piece, origin: Origin, width: int | None = None) -> "Columns":
+        """Take `width` columns as the main ones; by default, all."""
         p, count = piece.X.shape[-1], len(origin.offset)
-        lanes = max(vector_bytes // piece.X.dtype.itemsize, 1)
-        width = ceil_div(count, lanes) * lanes
-        if count == p + 2 and lanes > 1:
-            width = min((w for w in (p, p + 1) if w % lanes == 0 or w < 3), default=width)
-        padding = max(width - count, 0)
-        ones = jnp.ones((*piece.X.shape[:-1], 1 + padding), piece.X.dtype)
-        parts = [(0, piece.X), (p, piece.Y), (count - 1, ones)]
-        offset, scale = (_resize(per_run(a, piece.X), count + padding) for a in origin)
+        width = count if width is None else width
+        scaled = origin.offset * origin.scale, origin.scale
+        offset, scale = (per_run(a, piece.X)[:, None] for a in scaled)
 
-        def columns(start: int, stop: int) -> Array:
-            values = jnp.concatenate([a for at, a in parts if start <= at < stop], -1)
-            values = (values - offset[:, None, start:stop]) * scale[:, None, start:stop]
-            return piece.weigh(values)
+        def columns(values: Array, start: int) -> Array:
+            at = slice(start, start + values.shape[-1])
+            return piece.weigh(values * scale[..., at] - offset[..., at])
 
-        side = tuple(columns(j, j + 1) for j in range(width, count))
+        main = piece.X[..., :width]
+        if width > p:
+            # XLA compiles padding and selection to a faster loop than concatenation.
+            rest = _pad(piece.Y, p, 1, value=1)
+            main = jnp.where(np.arange(count) < p, _pad(main, 0, count - p), rest)
+        parts = (0, piece.X), (p, piece.Y), (count - 1, jnp.ones_like(piece.X[..., :1]))
+        side = [jnp.unstack(columns(a, at), axis=-1) for at, a in parts if at >= width]
         # Without the barrier XLA would build a copy for each product.
-        return lax.optimization_barrier(cls(columns(0, width), side))
+        return cls(lax.optimization_barrier(columns(main, 0)), sum(side, ()))
 
     def times(self, vectors: Float[Array, "count j k"]) -> Float[Array, "runs rows j"]:
         """`columns @ vectors`."""
         width, vectors = self.main.shape[-1], per_run(vectors, self.main)
-        main = einsum("rni,rij->rnj", self.main, _resize(vectors, width))
-        side = (a * vectors[:, None, j] for j, a in enumerate(self.side, width))
-        return functools.reduce(jnp.add, side, main)
-
-    def transposed_times(self, other: Float[Array, "runs rows j"]) -> list[Array]:
-        """`other.T @ columns`, in parts of shape `(runs, j, columns)`."""
-        return [cross(other, a) for a in (self.main, *self.side)]
-
-    def finite(self) -> "Columns":
-        """With zeros for NaN, which a product would spread from response to response."""
-        return self._replace(main=jnp.where(jnp.isfinite(self.main), self.main, 0))
+        terms = [a[..., None] * vectors[:, None, j] for j, a in enumerate(self.side, width)]
+        if width:
+            terms.insert(0, einsum("rni,rij->rnj", self.main, vectors[:, :width]))
+        return functools.reduce(jnp.add, terms)
 
 
-def gram(stream: Stream[Columns], count: int) -> Float[Array, "count count k"]:
+class Operands(NamedTuple):
+    """`Columns`, and unless all are at the side, a transposed copy of them all."""
+
+    columns: Columns
+    transposed: Float[Array, "runs count rows"] | None
+
+    @classmethod
+    def stream(cls, rows: Rows, origin: Origin) -> Stream["Operands"]:
+        """The rows in view, in the layout that is fastest for their width."""
+        count, most = len(origin.offset), rows.tuning.fused_columns
+        if count <= most:
+            return rows.stream(lambda piece: cls(Columns.read(piece, origin, 0), None))
+
+        def prepare(piece: Piece) -> "Operands":
+            columns = Columns.read(piece, origin, rows.p if rows.q < most else None)
+            parts = [columns.main.mT, *(a[:, None] for a in columns.side)]
+            return cls(columns, lax.optimization_barrier(jnp.concatenate(parts, 1)))
+
+        return rows.stream(prepare).kept()
+
+    def residual_products(
+        self, vectors: Float[Array, "count q k"]
+    ) -> tuple[Float[Array, "runs count q"], Float[Array, "runs q"]]:
+        """`columns.T @ r` and the sums of squares of `r = columns @ vectors`."""
+        q = vectors.shape[1]
+        columns, transposed = finite(self) if q > 1 else self
+        vectors = per_run(vectors, columns.main)
+        if transposed is not None:
+            r = lax.optimization_barrier(einsum("rin,rij->rjn", transposed, vectors))
+            # XLA threads this sum, but not a product with one vector.
+            products = (
+                (transposed * r).sum(-1, keepdims=True)
+                if q == 1
+                else einsum("rin,rjn->rij", transposed, r)
+            )
+            return products, (r * r).sum(-1)
+        each = [
+            functools.reduce(
+                lax.add, (a * vectors[:, i, j, None] for i, a in enumerate(columns.side))
+            )
+            for j in range(q)
+        ]
+        pairs = [(a, r) for a in columns.side for r in each] + [(r, r) for r in each]
+        sums = jnp.stack(_dots(pairs), 1).reshape(len(vectors), -1, q)
+        return sums[:, :-1], sums[:, -1]
+
+
+def gram(stream: Stream[Operands]) -> Float[Array, "count count k"]:
     """The products of all pairs of columns."""
 
-    def measure(columns: Columns) -> list[list[Array]]:
-        parts = (columns.main, *columns.side)
-        return [[cross(a, b) for b in parts[: i + 1]] for i, a in enumerate(parts)]
+    def measure(operands: Operands) -> tuple[Array, list[Array]]:
+        (main, side), transposed = operands
+        pairs = [(a, b) for i, a in enumerate(side) for b in side[: i + 1]]
+        if transposed is None:
+            return jnp.zeros((len(main), len(side), 0), main.dtype), _dots(pairs)
+        return einsum("rin,rnj->rij", transposed, main), _dots(pairs)
 
-    lower = stream.fold(measure)
-    rows = [
-        jnp.concatenate([*row, *(r[i].swapaxes(0, 1) for r in lower[i + 1 :])], 1)
-        for i, row in enumerate(lower)
-    ]
-    return jnp.concatenate(rows)[:count, :count]
+    left, lower = stream.fold(measure)
+    count, width, k = left.shape
+    if width == count:
+        return left
+    side = range(count - width)
+    corner = [lower[sum(range(max(i, j) + 1)) + min(i, j)] for i in side for j in side]
+    right = [left[width:].swapaxes(0, 1), jnp.stack(corner).reshape(len(side), -1, k)]
+    return jnp.concatenate([left, jnp.concatenate(right)], 1)
 
 
 def cross(
@@ -121,13 +165,25 @@ def cross(
     return einsum("rni,rnj->rij", a, b)
 
 
+def finite(arrays: T) -> T:
+    """With zeros for NaN, which a product would spread from response to response."""
+    return jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0), arrays)
+
+
 def squares(a: Float[Array, "runs rows j"]) -> Float[Array, "runs j"]:
     """The sum of squares of each column."""
     return (a * a).sum(1)
 
 
-def _resize(a: Array, width: int) -> Array:
-    """Cut axis 1 to `width`, or pad it with zeros."""
-    padding = [(0, 0, 0)] * a.ndim
-    padding[1] = (0, width - a.shape[1], 0)
-    return lax.pad(a, jnp.zeros((), a.dtype), padding)
+def _dots(pairs: list[tuple[Array, Array]]) -> list[Float[Array, " runs"]]:
+    """The inner product of each pair, all in one loop that reads each value once."""
+    if not pairs:
+        return []
+    zeros = [np.zeros((), pairs[0][0].dtype)] * len(pairs)
+    products = [lax.mul(a, b) for a, b in pairs]
+    return lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), [1])
+
+
+def _pad(a: Array, before: int, after: int, value: int = 0) -> Array:
+    widths = [(0, 0, 0), (0, 0, 0), (before, after, 0)]
+    return lax.pad(a, np.asarray(value, a.dtype), widths)

@@ -13,7 +13,7 @@ from jaxlm._numerics.small import diagonal, identity, nonzero, total
 from jaxlm._numerics.tolerances import growth_limit
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+    from jaxtyping import Bool, Float, Int
 
 
 class Moments(NamedTuple):
@@ -40,8 +40,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, gram: Float[Array, "m+1 m+1 k"], origin: Origin) -> "Moments":
         sums, weight, squares = gram[-1, :-1], gram[-1, -1], diagonal(gram)[:-1]
-        offset = origin.offset[:-1] * origin.scale[:-1] / origin.scale[-1]
-        drift = sums / nonzero(weight)
+        offset, drift = (a[:-1] for a in _means(gram, origin))
         centred = jnp.maximum(squares - drift * sums, 0)
         uncentred = centred + weight * (offset + drift) ** 2
         finite = jnp.isfinite(uncentred)
@@ -54,6 +53,12 @@ class Moments(NamedTuple):
         return (self.squares == 0) & (self.uncentred > 0)
 
 
+def _means(gram: Array, origin: Origin) -> tuple[Array, Array]:
+    """The offset and the mean about it, in multiples of the scaled column of ones."""
+    offset, scale = origin
+    return offset * scale / scale[-1], gram[-1] / nonzero(gram[-1, -1])
+
+
 def review(
     gram: Float[Array, "m+1 m+1 k"], origin: Origin
 ) -> tuple[Bool[Array, " k"], Origin]:
@@ -63,13 +68,13 @@ def review(
     """
     info, (offset, scale) = jnp.finfo(gram.dtype), origin
     sums, weight, squares = gram[-1], gram[-1, -1], diagonal(gram)
-    size = jnp.maximum(squares, weight * (offset * scale / scale[-1]) ** 2)
+    level, drift = _means(gram, origin)
+    size = jnp.maximum(squares, weight * level**2)
     # A tiny column whose squares vanish still shows in its sum or its products.
     empty = (offset == 0) & (total(jnp.abs(gram)) == 0)
     small = (size < float(info.tiny / info.eps**3)) & ~empty
     # Once scaled down, an infinite square can only come from an infinite value.
     large = (size > float(info.max * info.eps)) & (scale >= 1)
-    drift = sums / nonzero(weight)
     far = squares > growth_limit(gram.dtype) * (squares - drift * sums)
     far &= (np.arange(len(gram)) < len(gram) - 1)[:, None] & ~(small | large)
 
@@ -103,10 +108,10 @@ class Frame(NamedTuple):
     inverse_length: Float[Array, "m k"]
 
     @classmethod
-    def of(cls, moments: Moments, candidates: Bool[Array, "m k"]) -> "Frame":
-        """Centre on the first constant column among the `candidates`."""
-        index = np.arange(len(candidates), dtype=np.int32)[:, None]
-        first = jnp.where(moments.constant & candidates, index, len(index)).min(0)
+    def of(cls, moments: Moments, candidates: Int[Array, " k"] | int) -> "Frame":
+        """Centre on the first constant column among the first `candidates`."""
+        index = np.arange(len(moments.finite), dtype=np.int32)[:, None]
+        first = jnp.where(moments.constant & (index < candidates), index, len(index)).min(0)
         anchor = index == first
         centre = (first < len(index)) & ~anchor & moments.finite
         mean = (moments.offset + moments.drift) * moments.inverse_length
@@ -115,6 +120,13 @@ class Frame(NamedTuple):
             centre, -moments.drift, jnp.where(moments.finite, moments.offset, 0)
         )
         return cls(anchor, amount, level, moments.inverse_length)
+
+    def unrounded(self, origin: Origin, moments: Moments) -> tuple["Frame", Origin]:
+        """The same frame, read without the offsets that are too small to subtract exactly."""
+        small = moments.uncentred < 4 * moments.squares
+        offset = origin.offset.at[:-1].multiply(~small)
+        level = self.level - jnp.where(small, moments.offset, 0)
+        return self._replace(level=level), origin._replace(offset=offset)
 
     def gram(
         self, gram: Float[Array, "m+1 m+1 k"], finite: Bool[Array, "m k"]

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._numerics.small import anywhere
+from jaxlm._numerics.small import tally
 
 S = TypeVar("S")
 T = TypeVar("T")
+_Progress = tuple[Array, Array, Array, Array, S, T]
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -85,39 +86,40 @@ def easy_first(
         attempts: The number of the last attempt.
     """
     block = jax.jit(block)
-    first_round = ceil_div(total, size) if size < total else 0
     positions = np.arange(size, dtype=np.int32)
+    # The items to do are `queue[head:tail]`: first all, then those left unfinished.
+    alone = size == total
+    queue = jnp.arange(total if alone else 2 * total + 2 * size, dtype=jnp.int32)
 
-    def choose(step: Array, pending: Array) -> Array:
-        if not first_round:
-            return jnp.asarray(positions)
-        return lax.cond(
-            step < first_round,
-            lambda: jnp.minimum(step * size, total - size) + positions,
-            # Spare places go to finished items, which get the same result again.
-            lambda: lax.top_k(pending, size)[1],
-        )
-
-    def work(carry: tuple[Array, Array, Array, S, T]) -> tuple[Array, Array, Array, S, T]:
-        step, retries, pending, hint, whole = carry
-        index = choose(step, pending)
-        attempt = jnp.where(step < first_round, 0, retries + 1)
+    def work(state: _Progress[S, T]) -> _Progress[S, T]:
+        queue, head, tail, retries, hint, whole = state
+        first_round = (head < total) & (not alone)
+        end = jnp.minimum(head + size, jnp.where(first_round, total, tail))
+        # A short block is filled with earlier items, which get the same result again.
+        index = queue if alone else lax.dynamic_slice_in_dim(queue, end - size, size)
+        attempt = jnp.where(first_round, 0, retries + 1)
         result, unfinished, hint = block(index, hint, attempt)
-        again = (attempt > 0) & (attempt < attempts) & anywhere(unfinished)
-        # A block keeps its items until its last attempt.
-        keep = jnp.where(attempt > 0, again * pending[index], unfinished)
-        pending, whole = jax.tree.map(
-            lambda a, part: (
-                a.at[index].set(part, mode="promise_in_bounds", unique_indices=True)
-                if first_round
-                else part
-            ),
-            (pending, whole),
-            (keep, result),
+        count = tally(unfinished)
+        again = ~first_round & (attempt < attempts) & (count > 0)
+        if not alone:
+            left = lax.sort(jnp.where(unfinished, index, total), is_stable=False)
+            queue = lax.dynamic_update_slice_in_dim(queue, left, tail, 0)
+            tail += jnp.where(first_round, count, 0)
+            result = jax.tree.map(
+                lambda a, part: a.at[index].set(part, mode="promise_in_bounds"),
+                whole,
+                result,
+            )
+        return (
+            queue,
+            jnp.where(again, head, end),
+            tail,
+            jnp.where(again, attempt, 0),
+            hint,
+            result,
         )
-        return step + 1, jnp.where(again, retries + 1, 0), pending, hint, whole
 
     shapes = jax.eval_shape(block, positions, hint, jnp.int32(0))[0]
     whole = jax.tree.map(lambda s: jnp.zeros((total, *s.shape[1:]), s.dtype), shapes)
-    start = jnp.int32(0), jnp.int32(0), jnp.ones(total, jnp.float32), hint, whole
-    return lax.while_loop(lambda carry: carry[2].max() > 0, work, start)[-1]
+    start = queue, jnp.int32(0), jnp.int32(total), jnp.int32(0), hint, whole
+    return lax.while_loop(lambda state: state[1] < state[2], work, start)[-1]

@@ -36,8 +36,9 @@ class _Part(NamedTuple):
 def solve(rows: Rows, factored: Factored) -> ResponseSolution:
     """Project the responses in view, then their residuals until nothing is left."""
     p, info = rows.p, jnp.finfo(rows.data.X.dtype)
-    origin = Origin(*(jnp.concatenate([a[:p], a[-1:]]) for a in factored.origin))
-    frame = jax.tree.map(lambda a: a[:p], factored.frame)
+    frame, origin = factored.frame.unrounded(factored.origin, factored.moments)
+    origin = Origin(*(jnp.concatenate([a[:p], a[-1:]]) for a in origin))
+    frame = jax.tree.map(lambda a: a[:p], frame)
     basis = jnp.where(factored.factor.aliased, 0, factored.factor.basis)
     one = origin.scale[-1]
 
@@ -45,7 +46,7 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         design = Columns.read(piece._replace(Y=piece.Y[..., :0]), origin)
         return _Part(piece, design, design.times(frame.to_columns(basis)))
 
-    stream = rows.stream(prepare)
+    stream = rows.stream(prepare).kept()
     peak = stream.fold(lambda a: jnp.abs(a.piece.weigh(a.piece.Y)).max(1), jnp.maximum)
     scale = jnp.minimum(nonzero(peak), 1 / info.tiny)
 
@@ -68,7 +69,7 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         def measure(part: _Part) -> tuple[Array, Array]:
             # The fit's level is taken from the response first, which does not round.
             y = about(vectors[p] * scale * one, part.piece)
-            r = lax.optimization_barrier(y - part.design.times(vectors[:p]))
+            r = lax.optimization_barrier(y - part.design.times(vectors.at[p].set(0)))
             return cross(part.orthonormal, r), squares(r)
 
         effects, rr = stream.fold(measure)

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics import small
-from jaxlm._numerics.columns import Columns, Origin, cross
+from jaxlm._numerics.columns import Columns, Origin, cross, finite
 from jaxlm._numerics.frame import Frame
 from jaxlm._numerics.rows import Rows
 from jaxlm._numerics.tolerances import rank_tolerance
@@ -61,8 +61,8 @@ class _State(NamedTuple):
 
 def factor(
     rows: Rows,
-    origin: Origin,
     frame: Frame,
+    origin: Origin,
     gram: Float[Array, "m m k"],
     wanted: Bool[Array, " k"],
 ) -> Factor:
@@ -76,7 +76,7 @@ def factor(
         vectors = jnp.pad(vectors, [(0, 0), (0, -m % 4), (0, 0)])
 
         def measure(columns: Columns) -> Array:
-            z = columns.finite().times(vectors)
+            z = finite(columns).times(vectors)
             return cross(z, z)
 
         stream = rows.stream(lambda piece: Columns.read(piece, origin))
@@ -113,8 +113,8 @@ def _orthogonalise(
 
     def judge(steps: Array, vectors: Array) -> tuple[Array, Array]:
         """The squares that cancelled in each pivot, and the pivot that counts as 0."""
-        size = jnp.abs(frame.to_original(vectors)).sum(0)
-        cancelled = (steps * steps * squares[:, None]).sum(0)
+        size = small.total(jnp.abs(frame.to_original(vectors)))
+        cancelled = small.total(steps * steps * squares[:, None])
         return cancelled, (rank_tolerance(gram.dtype) * size) ** 2
 
     def accept(j: Array, column: Array, pivot: Array) -> Array:

@@ -84,6 +84,13 @@ class Stream(Generic[P]):
     steps: int
     k: int
 
+    def kept(self) -> Stream[P]:
+        """The same pieces; a lone one is read only once, for all folds."""
+        if self.steps > 1:
+            return self
+        only = self.read(jnp.int32(0))
+        return Stream(lambda _: only, 1, self.k)
+
     def fold(self, measure: Callable[[P], T], merge: Any = jnp.add) -> T:
         """Merge each dataset's measures of its runs. Zero must be neutral in `merge`.
 
@@ -95,7 +102,9 @@ class Stream(Generic[P]):
                 return a
             # Fused with the sum, a matrix product would leave its fast kernel.
             a = lax.optimization_barrier(a)
-            return merge.reduce(a.reshape(self.k, -1, *a.shape[1:]), 1).astype(a.dtype)
+            return merge.reduce(
+                a.reshape(self.k, len(a) // self.k, *a.shape[1:]), 1
+            ).astype(a.dtype)
 
         def term(step: Array) -> T:
             return jax.tree.map(merge_runs, measure(self.read(step)))
@@ -144,16 +153,17 @@ class Rows:
         """How many rows a block may hold, with a column of ones."""
         return max(self.budget // (self.p + self.q + 1), 1)
 
-    def samples(self) -> list[Data]:
+    def samples(self) -> Data:
         """Three rows of each dataset. With weights, one of them is the heaviest."""
-        rows: list[ArrayLike] = [np.int32(self.n * sixths // 6) for sixths in (1, 3, 5)]
+        rows = np.array([self.n * sixths // 6 for sixths in (1, 3, 5)], np.int32)
         if self.data.weights is not None:
             weights = self._gather(self.data.weights, 0, self.n, 0, 1)
-            rows[0] = lax.argmax(weights, 1, jnp.int32)
-        return [self._read(row, 1) for row in rows]
+            rows = jnp.where(np.arange(3) == 0, lax.argmax(weights, 1, jnp.int32), rows)
+        shape = len(self.members), 3, -1
+        return jax.tree.map(lambda a: a.reshape(shape), self._read(rows, 1))
 
     def stream(self, prepare: Callable[[Piece], P]) -> Stream[P]:
-        """All the rows, as `prepare` leaves them. A lone piece is prepared only once."""
+        """All the rows, as `prepare` leaves them."""
         n, k, m = self.n, len(self.members), self.p + self.q
         steps, span = even_split(n, max(self.capacity // k, 4 * self.p))
         runs, length = even_split(span, max(_RUN, 4 * min(m, 2 * self.p)))
@@ -170,10 +180,7 @@ class Rows:
                 present = fresh if present is None else present & fresh
             return prepare(Piece(*data, present))
 
-        if steps > 1:
-            return Stream(read, steps, k)
-        only = read(0)
-        return Stream(lambda _: only, 1, k)
+        return Stream(read, steps, k)
 
     def _read(self, starts: ArrayLike, length: int) -> Data:
         X, Y, weights = self.data
@@ -195,7 +202,8 @@ class Rows:
         corner = [index[:, None], starts, column]
         # Leaving out the axes that are read whole saves building their indices.
         axes = (0, *(a for a, size in ((1, length), (2, width)) if size < array.shape[a]))
-        indices = jnp.stack(jnp.broadcast_arrays(*(corner[a] for a in axes)), -1)
+        corner = jnp.broadcast_arrays(*corner)
+        indices = jnp.stack([corner[a] for a in axes], -1)
         return lax.gather(
             array,
             indices.reshape(-1, len(axes)),

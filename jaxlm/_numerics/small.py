@@ -33,8 +33,13 @@ def product(a: Float[Array, "i j k"], b: Float[Array, "j l k"]) -> Float[Array, 
 
 
 def identity(m: int) -> Bool[Array, "m m 1"]:
+    return _mask(m, "equal")
+
+
+def _mask(m: int, relation: str) -> Bool[Array, "m m 1"]:
+    """Where row and column are in `relation`. A small constant spares XLA a kernel."""
     index = np.arange(m)
-    return jnp.equal(index[:, None, None], index[:, None])
+    return getattr(np if m <= 64 else jnp, relation)(index[:, None, None], index[:, None])
 
 
 def diagonal(a: Float[Array, "m m k"]) -> Float[Array, "m k"]:
@@ -55,15 +60,27 @@ def nonzero(scale: Array) -> Array:
     return jnp.where(scale == 0, 1, scale)
 
 
+def tally(flags: Array) -> Int[Array, ""]:
+    """How many flags are true, in one kernel: XLA would compile a sum as a tree of them."""
+    ones, zero = flags.astype(jnp.int32), np.int32(0)
+    count, top = lax.reduce(
+        (ones, ones),
+        (zero, zero),
+        lambda a, b: (lax.add(a[0], b[0]), lax.max(a[1], b[1])),
+        range(ones.ndim),
+    )
+    return lax.max(count, top)
+
+
 def anywhere(flags: Array) -> Bool[Array, ""]:
-    """`flags.any()`, which XLA would compile as a tree of kernels."""
-    return flags.astype(jnp.float32).max(initial=0) > 0
+    return tally(flags) > 0
 
 
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
     if a.shape[axis] > _SHORT_SUM:
-        return a.sum(axis)
+        # XLA hands a plain sum to a threaded library, which is slow to start.
+        return lax.reduce(a, np.zeros((), a.dtype), lambda x, y: x - (-y), [axis])
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
 
 
@@ -111,8 +128,7 @@ def eliminate(
 
 def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:
     """The upper triangle of `a`, with ones on the diagonal."""
-    index = np.arange(len(a))
-    return jnp.where(jnp.less(index[:, None, None], index[:, None]), a, identity(len(a)))
+    return jnp.where(_mask(len(a), "less"), a, identity(len(a)))
 
 
 def inverse_cholesky(gram: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:

@@ -14,16 +14,17 @@ class Tuning(NamedTuple):
             faults than the arithmetic does.
         loop_columns: Widest design to factor by a loop vectorised over datasets.
             LAPACK spends about a microsecond on each matrix, however small.
-        vector_bytes: Products are fastest when a row is a multiple of this.
+        fused_columns: Most columns whose products are summed in one scalar loop. A
+            matrix product costs about 15 ns a row, however narrow.
     """
 
     block_bytes: int
     loop_columns: int
-    vector_bytes: int
+    fused_columns: int
 
 
-CPU = Tuning(block_bytes=8 << 20, loop_columns=24, vector_bytes=32)
-ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, vector_bytes=0)
+CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=10)
+ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=10)
 
 
 def default() -> Tuning:
