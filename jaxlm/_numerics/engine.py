@@ -25,6 +25,8 @@ Solution = tuple[DesignSolution, ResponseSolution]
 
 # Two readings can mend an origin's scale, and three more its offset.
 _MOST_ATTEMPTS = 8
+# The small algebra is vectorised over the datasets of a block, this many at a time.
+_LANES = 8
 
 
 def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
@@ -122,5 +124,7 @@ def _solve_in_blocks(data: Data, drop: bool, tuning: Tuning) -> Solution:
     # The small matrices of a dataset take about as much room as 2p of its rows.
     total = math.prod(data.batch)
     _, size = even_split(total, view.capacity // (n + 2 * p))
+    if _LANES <= size < total:
+        size = min(round(size / _LANES) * _LANES, total)
     blank = jnp.zeros((p + riders + 1, size), data.X.dtype)
     return easy_first(solve_block, total, size, Origin(blank, blank), _MOST_ATTEMPTS)
