@@ -118,10 +118,12 @@ def eliminate(
             ok = accept(j, column, pivot)
             accepted = jnp.where(columns == j, ok, accepted)
             use &= ok
+        factor = jnp.where(use, row / pivot, 0)
+        row = jnp.where(columns > j, -factor, row)
         # The barrier lets XLA update the matrix in place.
-        column, factor = lax.optimization_barrier((column, jnp.where(use, row / pivot, 0)))
-        matrix = jnp.where((rows == j)[:, None] & (columns > j), 0, matrix)
-        return matrix - column[:, None] * factor, accepted
+        column, factor, row = lax.optimization_barrier((column, factor, row))
+        matrix -= column[:, None] * factor
+        return lax.dynamic_update_index_in_dim(matrix, row, j, 0), accepted
 
     return lax.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
 

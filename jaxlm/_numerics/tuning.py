@@ -23,7 +23,7 @@ class Tuning(NamedTuple):
     fused_columns: int
 
 
-CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=10)
+CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=9)
 ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=10)
 
 
