@@ -87,15 +87,16 @@ def show(title: str, rows: Iterator[Row]) -> None:
 
 def main() -> None:
     alone = {"jaxlm": OURS["jaxlm"]}
-    close = {
+    rivals = {
         name: PEERS[name] for name in ("vmap(qr)", "NumPy QR", "torch") if name in PEERS
     }
     numpy = {name: c for name, c in BARE.items() if name != "jaxlm"}
     cases = {
         "headline": partial(compare, problems.normal, OURS, PEERS, LIMITS),
-        "odd": partial(compare, problems.normal, alone, close, {}),
-        "ordinary": partial(compare, problems.ordinary, alone, close, {}),
-        "deficient": partial(compare, problems.deficient, alone, close, {}),
+        "odd": partial(compare, problems.normal, alone, rivals, {}),
+        "ordinary": partial(compare, problems.ordinary, alone, rivals, {}),
+        "close": partial(compare, problems.close, alone, rivals, {}),
+        "deficient": partial(compare, problems.deficient, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
         "costs": costs,
     }

@@ -7,7 +7,6 @@ the formulas, which XLA removes from a program that asks for none.
 """
 
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,6 @@ from jaxlm._numerics.rows import Data
 from jaxlm._numerics.small import einsum, inverse_cholesky, nonzero
 from jaxlm._numerics.tuning import Tuning
 
-T = TypeVar("T")
-
 
 def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
@@ -29,9 +26,8 @@ def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
         (design.basis, design.unit_stderr, design.log_weight),
         (response.coef, response.rss, response.centred, response.uncentred),
     )
-    formulas = _undefined_at_nan(values, _formulas(data, (design, response)))
-    (basis, unit_stderr, log_weight), (coef, rss, centred, uncentred) = _graft(
-        values, formulas
+    (basis, unit_stderr, log_weight), (coef, rss, centred, uncentred) = jax.tree.map(
+        _graft, values, _formulas(data, (design, response))
     )
     return (
         design._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),
@@ -68,7 +64,7 @@ def _formulas(
     gram = einsum("...ni,...nj->...ij", weights * z, z)
     effects = einsum("...nq,...ni->...qi", weights * r, z)
     eye = jnp.broadcast_to(jnp.eye(z.shape[-1], dtype=z.dtype), gram.shape)
-    gram, effects = _graft((eye, jnp.zeros_like(effects)), (gram, effects))
+    gram, effects = _graft(eye, gram), _graft(jnp.zeros_like(effects), effects)
     step = lax.custom_linear_solve(
         partial(einsum, "...ij,...qj->...qi", gram), effects, _unchanged, symmetric=True
     )
@@ -87,38 +83,25 @@ def _formulas(
     )
 
 
-def _graft(values: T, formulas: T) -> T:
-    """`values`, with the derivatives of `formulas`.
+@jax.jit
+def _graft(value: Array, formula: Array) -> Array:
+    """`value`, with the derivatives of `formula`: NaN where it is, unless they go unused.
 
-    They are presented as the solution `a` of `a - formulas * c = values, c = 1`.
-    Unlike a `custom_jvp`, a linear solve keeps its rule when `scan` splits a program,
-    so second derivatives stay right there.
+    It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a
+    `custom_jvp`, a linear solve keeps its rule when `scan` splits a program, so second
+    derivatives stay right there. JAX 0.10 can transpose it only as a single array.
     """
-
-    def system(unknowns: tuple[T, Array]) -> tuple[T, Array]:
-        a, c = unknowns
-        return jax.tree.map(lambda a, f: a - f * c, a, formulas), c
-
-    one = jnp.ones((), jax.tree.leaves(values)[0].dtype)
-    return lax.custom_linear_solve(system, (values, one), _unchanged, _unchanged)[0]
-
-
-def _undefined_at_nan(values: T, formulas: T) -> T:
-    """`formulas`, whose derivatives are NaN where `values` are, unless they go unused."""
-
-    def forward(_: object, tangents: T) -> T:
-        return jax.tree.map(lambda v, t: jnp.where(jnp.isnan(v), v, t), values, tangents)
-
-    def backward(_: object, cotangents: T) -> T:
-        return jax.tree.map(
-            lambda v, c: jnp.where(jnp.isnan(v) & (c != 0), v, c), values, cotangents
-        )
-
-    formulas = jax.tree.map(lambda v, f: jnp.broadcast_to(f, v.shape), values, formulas)
-    return lax.custom_linear_solve(lambda a: a, formulas, forward, backward)
+    right_side = jnp.stack([value, jnp.ones_like(value)])
+    undefined = jnp.isnan(right_side)
+    return lax.custom_linear_solve(
+        lambda unknowns: jnp.stack([unknowns[0] - formula * unknowns[1], unknowns[1]]),
+        right_side,
+        lambda _, tangent: jnp.where(undefined, jnp.nan, tangent),
+        lambda _, cotangent: jnp.where(undefined & (cotangent != 0), jnp.nan, cotangent),
+    )[0]
 
 
-def _unchanged(_: object, right_side: T) -> T:
+def _unchanged(_: object, right_side: Array) -> Array:
     """Solve a system whose matrix is the identity at the point of evaluation."""
     return right_side
 

@@ -122,7 +122,7 @@ class Frame(NamedTuple):
         return cls(anchor, amount, level, moments.inverse_length)
 
     def unrounded(self, origin: Origin, moments: Moments) -> tuple["Frame", Origin]:
-        """The same frame, read without the offsets that are too small to subtract exactly."""
+        """The same frame, read without the offsets whose subtraction would round."""
         small = moments.uncentred < 4 * moments.squares
         offset = origin.offset.at[:-1].multiply(~small)
         level = self.level - jnp.where(small, moments.offset, 0)

@@ -14,8 +14,8 @@ class Tuning(NamedTuple):
             faults than the arithmetic does.
         loop_columns: Widest design to factor by a loop vectorised over datasets.
             LAPACK spends about a microsecond on each matrix, however small.
-        fused_columns: Most columns whose products are summed in one scalar loop. A
-            matrix product costs about 15 ns a row, however narrow.
+        fused_columns: Most columns, with the responses and the ones, whose products are
+            summed in one loop. A matrix product has a high cost per row, however narrow.
     """
 
     block_bytes: int
@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
 
 
 CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=9)
-ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=10)
+ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=9)
 
 
 def default() -> Tuning:

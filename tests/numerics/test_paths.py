@@ -41,17 +41,36 @@ def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
             assert_matches(fit, textbook(X[i], Y[i, :, j], weights[i]), (i, j), 1e-8)
 
 
-@pytest.mark.parametrize("p", [1, 2, 3, 4, 5, 6, 7])
-def test_every_layout_of_columns(p):
-    X, y = problem((3,), 1100, p)
-    y[1] += 1e4 * X[1, :, -1]
+@pytest.mark.parametrize(("p", "q"), [(1, 1), (7, 1), (8, 1), (9, 3), (12, 11), (33, 2)])
+def test_every_layout_of_columns(p, q):
+    X, Y = problem((3,), 1100, p, q)
+    Y[1] += 1e4 * X[1, :, -1:]
+    Y[1, 5, 1:2] = np.nan
 
-    fit = jaxlm.fit(X, y)
+    fit = jaxlm.fit(X, Y)
 
     for i in range(3):
-        expected = textbook(X[i], y[i])
-        np.testing.assert_allclose(fit.coef[i], expected.coef, rtol=1e-9)
-        np.testing.assert_allclose(fit.stderr[i], expected.stderr, rtol=1e-9)
+        expected = textbook(X[i], Y[i, :, 0])
+        np.testing.assert_allclose(fit.coef[i, 0], expected.coef, rtol=1e-9)
+        np.testing.assert_allclose(fit.stderr[i, 0], expected.stderr, rtol=1e-9)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.25, 1])
+def test_any_share_of_a_batch_may_be_hard(monkeypatch, share):
+    monkeypatch.setattr(tuning, "default", lambda: TUNINGS["tiny blocks"])
+    X, y = problem((1001,), 12, 3)
+    kind = np.random.default_rng(0).choice(4, len(X), p=[1 - share, *[share / 3] * 3])
+    X[kind == 1, :, 2] = X[kind == 1, :, 1] + 1
+    y[kind == 2] += 1e5 * X[kind == 2, :, 1]
+    expected = (np.linalg.pinv(X) @ y[..., None])[..., 0]
+    expected[kind == 1, :2] += expected[kind == 1, 2:]
+    expected[kind == 1, 2] = 0
+    scale = np.where(kind == 3, 1e200, 1)[:, None]
+
+    fit = jaxlm.fit(X, y * scale)
+
+    np.testing.assert_array_equal(fit.rank, np.where(kind == 1, 2, 3))
+    np.testing.assert_allclose(fit.coef / scale, expected, rtol=1e-9, atol=1e-9)
 
 
 def test_outliers_in_the_sampled_rows_cost_no_digits():
