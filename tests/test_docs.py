@@ -1,0 +1,39 @@
+"""The examples and every snippet of the manual run as a user would run them."""
+
+import re
+import runpy
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    if "```python" in page.read_text("utf-8")
+]
+
+
+@pytest.fixture(autouse=True)
+def _as_a_script(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    before = jax.config.jax_enable_x64
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_snippets_run(page, capsys):
+    exec("".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
+
+    assert capsys.readouterr().out
+
+
+def test_quickstart(capsys):
+    runpy.run_path(str(ROOT / "examples/quickstart.py"))
+
+    # R 4.2.2: summary(lm(dist ~ speed, cars))
+    printed = capsys.readouterr().out
+    assert "speed         3.9324     0.4155   9.464 1.49e-12 ***" in printed
+    assert "100,000 fits" in printed
