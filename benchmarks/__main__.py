@@ -47,11 +47,12 @@ def check(X: np.ndarray, y: np.ndarray) -> None:
     coef, stderr = (np.asarray(a[0]) for a in OURS["jaxlm"](X, y)())
     kept = np.isfinite(stderr)
     expected = PEERS["NumPy QR"](X[:1, :, kept].astype(float), y[:1].astype(float))()
-    tolerance = np.finfo(X.dtype).eps ** 0.5
-    np.testing.assert_allclose(stderr[kept], expected[1][0], rtol=tolerance)
-    np.testing.assert_allclose(
-        (coef[kept] - expected[0][0]) / stderr[kept], 0, atol=100 * tolerance
-    )
+    eps = np.finfo(X.dtype).eps
+    np.testing.assert_allclose(stderr[kept], expected[1][0], rtol=eps**0.5)
+    # Rounding the response moves a coefficient by this many standard errors.
+    rounding = eps * np.linalg.norm(y[0].astype(float)) / (y[0] - X[0] @ coef).std()
+    errors = (coef[kept] - expected[0][0]) / stderr[kept]
+    np.testing.assert_allclose(errors, 0, atol=100 * eps**0.5 + 10 * rounding)
 
 
 def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:

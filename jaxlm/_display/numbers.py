@@ -38,6 +38,10 @@ def pvalues(values: np.ndarray, digits: int) -> list[str]:
     return cells.tolist()
 
 
+def pvalue(value: float, digits: int) -> str:
+    return "< 2.2e-16" if value < _EPS else column([value], digits)[0]
+
+
 def stars(pvalue: float) -> str:
     return next((mark for bound, mark in _STARS if pvalue <= bound), "")
 

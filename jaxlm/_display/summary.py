@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm._display import numbers
+from jaxlm._display.tables import grid
 
 _DIGITS = 4
 
@@ -24,6 +25,15 @@ class Table(NamedTuple):
     adj_r_squared: np.ndarray
 
 
+class Overall(NamedTuple):
+    """The F test of a single fit."""
+
+    statistic: float
+    df_num: float
+    df_den: float
+    pvalue: float
+
+
 class Text(str):
     """A string that a prompt or a notebook shows as it prints."""
 
@@ -33,12 +43,17 @@ class Text(str):
         return str(self)
 
 
-def render(table: Table, names: Sequence[str]) -> Text:
-    lines = _overview(table, names) if table.sigma.ndim else _single(table, names)
+def render(
+    table: Table, names: Sequence[str], overall: Overall | None, covariance: str | None
+) -> Text:
+    """One fit, which has an `overall` test, or else a batch."""
+    lines = _single(table, names, overall) if overall else _overview(table, names)
+    if covariance:
+        lines.append(f"Standard errors and tests: {covariance}")
     return Text("\n".join(line.rstrip() for line in lines))
 
 
-def _single(table: Table, names: Sequence[str]) -> list[str]:
+def _single(table: Table, names: Sequence[str], overall: Overall) -> list[str]:
     kept = ~table.aliased
     count = kept.sum()
     both = numbers.estimates(
@@ -52,7 +67,7 @@ def _single(table: Table, names: Sequence[str]) -> list[str]:
         t,
         numbers.pvalues(table.pvalue[kept], _DIGITS - 1),
     ]
-    lines = _grid(names, ["Estimate", "Std. Error", "t value", "Pr(>|t|)"], cells.tolist())
+    lines = grid(names, ["Estimate", "Std. Error", "t value", "Pr(>|t|)"], cells.tolist())
     marks = ["", *map(numbers.stars, table.pvalue)]
     if any(marks):
         lines = [f"{line} {mark}" for line, mark in zip(lines, marks, strict=True)]
@@ -60,9 +75,13 @@ def _single(table: Table, names: Sequence[str]) -> list[str]:
 
     note = f" ({len(kept) - count} not defined because of singularities)"
     (sigma,) = numbers.column([float(f"{table.sigma:.{_DIGITS}g}")], _DIGITS)
-    r2, adjusted = (
-        f"{r:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN")
-        for r in (table.r_squared, table.adj_r_squared)
+    r2, adjusted, f = (
+        f"{r:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN").replace("inf", "Inf")
+        for r in (table.r_squared, table.adj_r_squared, overall.statistic)
+    )
+    test = (
+        f"F-statistic: {f} on {overall.df_num:.0f} and {overall.df_den:.0f} DF,  "
+        f"p-value: {numbers.pvalue(overall.pvalue, _DIGITS)}"
     )
     return [
         "Coefficients:" + ("" if kept.all() else note),
@@ -70,6 +89,7 @@ def _single(table: Table, names: Sequence[str]) -> list[str]:
         "",
         f"Residual standard error: {sigma} on {table.df_resid} degrees of freedom",
         f"Multiple R-squared:  {r2},\tAdjusted R-squared:  {adjusted}",
+        *([test] if overall.df_num else []),
         *([_FAILED] if np.isnan(table.coef).any() else []),
     ]
 
@@ -93,7 +113,7 @@ def _overview(table: Table, names: Sequence[str]) -> list[str]:
     return [
         f"{count:,} fits of {p} coefficients, in a batch of shape {table.sigma.shape}",
         "",
-        *_grid(labels, ["5%", "Median", "95%", "p < 0.05"], columns),
+        *grid(labels, ["5%", "Median", "95%", "p < 0.05"], columns),
         "",
         *(
             f"{flags.sum():,} with {what}"
@@ -109,16 +129,3 @@ def _quantiles(values: np.ndarray) -> list[str]:
     if not values.size:
         return ["NA"] * 3
     return [numbers.column([v], _DIGITS)[0] for v in np.quantile(values, [0.05, 0.5, 0.95])]
-
-
-def _grid(
-    labels: Sequence[str], headers: Sequence[str], columns: Sequence[Sequence[str]]
-) -> list[str]:
-    """Labels flush left, and columns flush right under their headers."""
-    width = max(map(len, labels), default=0)
-    lines = [label.ljust(width) for label in ("", *labels)]
-    for header, cells in zip(headers, columns, strict=True):
-        cells = [header, *cells]
-        width = max(map(len, cells))
-        lines = [f"{line} {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
-    return lines

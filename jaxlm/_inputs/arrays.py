@@ -45,6 +45,14 @@ def is_traced(*values: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def is_missing(array: np.ndarray) -> np.ndarray:
+    """Where an array of any type holds NaN, NaT, `None` or pandas' `NA`."""
+    pandas = sys.modules.get("pandas")
+    if pandas:
+        return pandas.isna(array)
+    return (array != array) | (array.dtype == object and array == np.array(None))
+
+
 def check_same_rows(**values: ArrayLike) -> None:
     """Refuse pandas objects that hold the same row labels in different orders."""
     pandas = sys.modules.get("pandas")
@@ -84,9 +92,7 @@ def _from_host(name: str, value: ArrayLike) -> AnyArray:
 
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     """Read a frame of mixed or nullable columns, or a list that holds `None`."""
-    pandas = sys.modules.get("pandas")
-    if pandas:
-        array = np.where(pandas.isna(array), np.nan, array)
+    array = np.where(is_missing(array), np.nan, array)
     # NumPy would parse text, cut off imaginary parts and count dates in their own unit.
     for example in {type(item): item for item in array.flat}.values():
         kind = "M" if isinstance(example, date) else np.asarray(example).dtype.kind

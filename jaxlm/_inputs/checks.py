@@ -14,7 +14,24 @@ MOST_COLUMNS = 20_000
 MOST_ROWS = 2**31 - 2**24
 
 
-def check_design(X: Shape) -> None:
+def read_data(
+    X: ArrayLike, y: ArrayLike, weights: ArrayLike | None
+) -> tuple[AnyArray, AnyArray, AnyArray | None]:
+    X, y = read_design(X), real_array("y", y)
+    _check_response(X.shape, y.shape)
+    if weights is not None:
+        weights = real_array("weights", weights)
+        _check_weights(weights, X.shape, y.shape)
+    return X, y, weights
+
+
+def read_design(X: ArrayLike) -> AnyArray:
+    X = real_array("X", X)
+    _check_design(X.shape)
+    return X
+
+
+def _check_design(X: Shape) -> None:
     if len(X) < 2:
         raise ValueError(
             f"`X` has shape {X}, but needs rows and columns: (*batch, n, p). For one "
@@ -32,7 +49,7 @@ def check_design(X: Shape) -> None:
         )
 
 
-def check_response(X: Shape, y: Shape) -> None:
+def _check_response(X: Shape, y: Shape) -> None:
     rows = X[:-1]
     if rows in (y, y[:-1]):
         return
@@ -50,13 +67,17 @@ def check_response(X: Shape, y: Shape) -> None:
     )
 
 
-def check_weights(weights: AnyArray, X: Shape, y: Shape) -> None:
+def _check_weights(weights: AnyArray, X: Shape, y: Shape) -> None:
     if weights.shape not in (X[:-1], y):
         shapes = " or ".join(map(str, dict.fromkeys([X[:-1], y])))
         raise ValueError(
             f"`weights` has shape {weights.shape}, but needs {shapes}. Give one weight per "
             "row; `np.broadcast_to` shares them between datasets."
         )
+    check_not_negative(weights)
+
+
+def check_not_negative(weights: AnyArray) -> None:
     if not is_traced(weights) and (negative := np.asarray(weights) < 0).any():
         where = np.unravel_index(negative.argmax(), negative.shape)
         raise ValueError(
@@ -73,20 +94,6 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
         f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}."
         + "".join(f" Did you mean {choice!r}?" for choice in near)
     )
-
-
-def read_level(value: ArrayLike) -> AnyArray:
-    """A confidence level, as an array."""
-    level = real_array("level", value)
-    if level.ndim:
-        raise ValueError(f"`level` has shape {level.shape}. Pass one number, such as 0.95.")
-    if not is_traced(level) and not 0 < float(level) < 1:
-        example = float(level) / 100 if 1 < float(level) < 100 else 0.95
-        raise ValueError(
-            f"`level` is {level}, but must lie between 0 and 1. For {100 * example:g}%, "
-            f"pass {example:g}."
-        )
-    return level
 
 
 def read_names(names: Sequence[str] | None, p: int) -> list[str]:

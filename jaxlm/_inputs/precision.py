@@ -18,10 +18,13 @@ T = TypeVar("T")
 _ALIGNMENT = 64
 
 
-def working_dtype(*data: AnyArray, weights: AnyArray | None = None) -> np.dtype:
+def working_dtype(
+    *data: AnyArray, weights: AnyArray | None = None, others: object = None
+) -> np.dtype:
     """float32 if some of the data are floats and all fit in it, or else float64.
 
-    JAX's setting decides instead if the data are traced, or all came through JAX.
+    JAX's setting decides instead if the data all came through JAX, or if they or the
+    call's `others` are traced.
     """
     arrays = data if weights is None else (*data, weights)
     voters = [a for a in arrays if a is not weights or _is_float(a)] or arrays
@@ -31,7 +34,7 @@ def working_dtype(*data: AnyArray, weights: AnyArray | None = None) -> np.dtype:
     if single:
         return np.dtype(np.float32)
     ours = any(isinstance(a, np.ndarray) or a.dtype.itemsize == 8 for a in voters)
-    if ours and not is_traced(arrays):
+    if ours and not is_traced(arrays, others):
         return np.dtype(np.float64)
     return jax.dtypes.canonicalize_dtype(np.float64)
 
@@ -61,6 +64,14 @@ def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any
     # The arguments are concrete, so the call can leave a trace that surrounds it.
     with jax.core.eval_context(), jax.enable_x64(True):
         return jax.tree.map(np.asarray, function(*args, **options))
+
+
+def call(
+    function: Callable[..., T], dtype: DTypeLike, held: Any, *arrays: Any, **options: Any
+) -> T:
+    """`run` on what jaxlm already `held` and on the caller's `arrays`, after `cast`."""
+    copies = jax.tree.map(lambda a: cast(a, dtype), arrays)
+    return run(function, dtype, held, *copies, **options)
 
 
 def _is_float(array: AnyArray) -> bool:

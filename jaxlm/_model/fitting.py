@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
+from jaxlm._inputs.checks import read_data
+from jaxlm._inputs.labels import number_labels
+from jaxlm._model import robust
+from jaxlm._model.estimates import Estimates
+from jaxlm._model.residuals import each_response
 from jaxlm._model.result import Fit
-from jaxlm._numerics import derivatives, engine, tuning
-from jaxlm._numerics.rows import Data
+from jaxlm._model.solving import Plan, solve
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Float, Int
 
 
 def fit(
@@ -25,6 +30,8 @@ def fit(
     *,
     weights: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
+    cov: Literal["HC0", "HC1", "HC2", "HC3"] | None = None,
+    clusters: Int[ArrayLike, "*batch n"] | None = None,
 ) -> Fit:
     """Fit `y = X @ coef + error` by least squares, for every dataset and response.
 
@@ -38,6 +45,9 @@ def fit(
             absent, whatever it holds.
         missing: With `"propagate"`, NaN in a row makes that dataset's or that response's
             results NaN. With `"drop"`, the row is left out.
+        cov: A covariance that allows unequal variances, for all tests and intervals.
+        clusters: Instead of `cov`, a label per row. Errors may then be dependent within
+            each of the `G` clusters, and tests have `G - 1` degrees of freedom.
 
     Returns:
         The fits. The coefficient axis is last: `coef` is `(*batch, p)` or `(*batch, q, p)`.
@@ -49,23 +59,23 @@ def fit(
         [1.1 1.1] [0.9721 0.5196] [0.3752 0.1685]
     """
     checks.check_choice("missing", missing, ("propagate", "drop"))
-    check_same_rows(X=X, y=y, weights=weights)
-    X, y = real_array("X", X), real_array("y", y)
-    checks.check_design(X.shape)
-    checks.check_response(X.shape, y.shape)
-    if weights is not None:
-        weights = real_array("weights", weights)
-        checks.check_weights(weights, X.shape, y.shape)
+    if cov is not None:
+        checks.check_choice("cov", cov, robust.KINDS)
+        if clusters is not None:
+            raise ValueError(
+                f"`cov` is {cov!r}, but `clusters` chooses another covariance. Pass only one."
+            )
+    check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
+    X, y, weights = read_data(X, y, weights)
+    if clusters is not None:
+        cov, clusters = "cluster-robust", number_labels("clusters", clusters, X.shape[:-1])
 
     drop, many = missing == "drop", y.ndim == X.ndim
-    separate = many and (
-        (weights is not None and weights.ndim == y.ndim) or (drop and _gaps_may_differ(y))
-    )
-    dtype = precision.working_dtype(X, y, weights=weights)
-    arrays = jax.tree.map(lambda a: precision.cast(a, dtype), (X, y, weights))
-    options = {"drop": drop, "separate": separate, "sizes": tuning.default()}
-    options["traced"] = is_traced(arrays)
-    return precision.run(_fit, dtype, *arrays, precision=dtype, **options)
+    separate = many and drop and _gaps_may_differ(y)
+    dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
+    plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
+    estimates = precision.call(_fit, dtype, clusters, X, y, weights, plan=plan, cov=cov)
+    return Fit(estimates, many, weights is not None, cov)
 
 
 def add_intercept(
@@ -98,32 +108,28 @@ def _gaps_may_differ(Y: AnyArray) -> bool:
     return bool((gaps != gaps[..., :1]).any())
 
 
-@partial(jax.jit, static_argnames=("precision", "drop", "separate", "sizes", "traced"))
+@partial(jax.jit, static_argnames=("plan", "cov"))
 def _fit(
-    X: jax.Array,
-    y: jax.Array,
-    weights: jax.Array | None,
+    clusters: Array | None,
+    X: Array,
+    y: Array,
+    weights: Array | None,
     *,
-    precision: np.dtype,
-    drop: bool,
-    separate: bool,
-    sizes: tuning.Tuning,
-    traced: bool,
-) -> Fit:
-    """Fit checked arrays. If `separate`, each response has its own rows or weights."""
-    many, axis = y.ndim == X.ndim, X.ndim - 2
-    X, Y, weights = jax.tree.map(
-        lambda a: (a if a.ndim == X.ndim else a[..., None]).astype(precision),
-        (X, y, weights),
-    )
-    data = Data(X, Y, weights)
-    if separate:
-        Y, weights = jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
-        data = Data(X[..., None, :, :], Y, weights)
-    # Nobody can ask for the derivatives of concrete arrays, and they take time to trace.
-    design, response = (derivatives.solve if traced else engine.solve)(data, drop, sizes)
-    if separate or not many:
-        response = jax.tree.map(lambda a: a.squeeze(axis + separate), response)
-    else:
-        design = jax.tree.map(lambda a: jnp.expand_dims(a, axis), design)
-    return Fit(design, response, many)
+    plan: Plan,
+    cov: str | None,
+) -> Estimates:
+    if clusters is not None:
+        clusters = jnp.broadcast_to(clusters, X.shape[:-1])
+        # A row without a label is missing, as one without a weight is.
+        unlabelled = (clusters < 0).reshape(
+            *clusters.shape, *[1] * (np.ndim(weights) == X.ndim)
+        )
+        weights = jnp.ones(clusters.shape, plan.dtype) if weights is None else weights
+        weights = jnp.where(
+            unlabelled & (weights != 0), jnp.nan, weights.astype(plan.dtype)
+        )
+    fit = solve(X, y, weights, plan)
+    if cov is None:
+        return fit
+    sandwich = partial(robust.sandwich, kind=cov)
+    return fit._replace(sandwich=each_response(sandwich, fit, X, y, weights, clusters))

@@ -7,38 +7,34 @@ import jax.core
 import numpy as np
 
 from jaxlm._inputs.arrays import is_traced
-from jaxlm._numerics.solution import DesignSolution, ResponseSolution
+from jaxlm._model.estimates import Estimates
 
 
-def select(
-    design: DesignSolution, response: ResponseSolution, many: bool, key: Any
-) -> tuple[DesignSolution, ResponseSolution, bool]:
+def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
     """Index the leading axes as NumPy would. A design stays shared where it can.
 
     Returns:
         The selection, and whether its last leading axis still runs over responses.
     """
-    shape = response.rss.shape
+    shape = fit.response.rss.shape
     key = _one_entry_per_axis(key if isinstance(key, tuple) else (key,), shape)
     if is_traced(key):
-        design, response = jax.tree.map(jax.numpy.asarray, (design, response))
+        fit = jax.tree.map(jax.numpy.asarray, fit)
     *datasets, last = key or (None,)
     lone_array = np.ndim(last) == 1 and not any(map(np.ndim, datasets))
     # NumPy moves an indexed axis to the front if a slice parts it from an integer.
     lone_array &= len({isinstance(k, slice) for k in datasets}) < 2
     many &= isinstance(last, slice) or lone_array
 
-    design_key = key
-    if design.nobs.shape != shape:
+    shared, shared_key = (fit.design, fit.constraint), key
+    if fit.design.nobs.shape != shape:
         if many:
-            design_key = (*datasets, slice(None))
+            shared_key = (*datasets, slice(None))
         else:
-            design = jax.tree.map(lambda a: _repeat(a, shape), design)
-    return (
-        jax.tree.map(lambda a: a[(*design_key, ...)], design),
-        jax.tree.map(lambda a: a[(*key, ...)], response),
-        many,
-    )
+            shared = jax.tree.map(lambda a: _repeat(a, shape), shared)
+    design, constraint = jax.tree.map(lambda a: a[(*shared_key, ...)], shared)
+    own = jax.tree.map(lambda a: a[(*key, ...)], (fit.response, fit.sandwich))
+    return Estimates(design, *own, constraint), many
 
 
 def _repeat(array: Any, shape: tuple[int, ...]) -> Any:

@@ -1,4 +1,4 @@
-"""Predictions and residuals for rows that the caller supplies."""
+"""Predictions, their intervals and residuals, for rows that the caller supplies."""
 
 from __future__ import annotations
 
@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxlm._numerics.small import anywhere, einsum
-from jaxlm._numerics.solution import DesignSolution, ResponseSolution
-from jaxlm._numerics.tolerances import estimable_tolerance
+from jaxlm._inputs.arguments import read_values
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._inputs.checks import Shape, check_not_negative
+from jaxlm._model.contrasts import Contrasts, inestimable
+from jaxlm._model.estimates import Estimates
+from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
-
-Shape = tuple[int, ...]
+    from jaxtyping import Float
 
 
 def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
@@ -41,45 +42,42 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
 
 @partial(jax.jit, static_argnames="many")
 def predict(
-    design: DesignSolution,
-    response: ResponseSolution,
-    X: Float[Array, "*batch m p"],
-    *,
-    many: bool,
+    fit: Estimates, X: Float[Array, "*batch m p"], *, many: bool
 ) -> Float[Array, "*batch m"] | Float[Array, "*batch m q"]:
     """`X @ coef`, or NaN for a row that the fitted design cannot estimate."""
-    coef, X = response.coef, X.astype(response.coef.dtype)
-    if not many:
-        basis, aliased, coef = (
-            design.basis[..., None, :, :],
-            design.aliased[..., None, :],
-            coef[..., None, :],
-        )
-    else:
-        basis, aliased = design.basis, design.aliased
-    check = partial(_inestimable, *lax.stop_gradient((basis, aliased, X)))
-    shape = jax.eval_shape(check).shape
-    missing = lax.cond(anywhere(aliased), check, lambda: jnp.zeros(shape, bool))
-    values = jnp.where(missing, jnp.nan, einsum("...mp,...qp->...mq", X, coef))
-    return values if many else values[..., 0]
+    X = fit.cast(X)[..., None, :, :] if many else fit.cast(X)
+    values = jnp.where(inestimable(fit.design, X), jnp.nan, matvec(X, fit.response.coef))
+    return values.mT if many else values
 
 
 @partial(jax.jit, static_argnames="many")
-def residuals(
-    design: DesignSolution, response: ResponseSolution, X: Array, y: Array, *, many: bool
-) -> Array:
-    return y.astype(response.coef.dtype) - predict(design, response, X, many=many)
+def residuals(fit: Estimates, X: Array, y: Array, *, many: bool) -> Array:
+    return fit.cast(y) - predict(fit, X, many=many)
 
 
-def _inestimable(
-    basis: Float[Array, "*batch q p p"],
-    aliased: Bool[Array, "*batch q p"],
+@partial(jax.jit, static_argnames="many")
+def interval(
+    fit: Estimates,
     X: Float[Array, "*batch m p"],
-) -> Bool[Array, "*batch m q"]:
-    """Whether a row leaves the fitted rows' span by more than rounding can explain."""
-    along = partial(einsum, "...mp,...qpj->...mqj")
-    parts, aliased = along(X, basis), aliased[..., None, :, :]
-    # A null vector is known to rounding on the fitted rows, and less well far from them.
-    distance = jnp.linalg.norm(jnp.where(aliased, 0, parts), axis=-1, keepdims=True)
-    rounding = estimable_tolerance(X.dtype) * (along(jnp.abs(X), jnp.abs(basis)) + distance)
-    return (aliased & (jnp.abs(parts) > rounding)).any(-1)
+    weights: Array | None,
+    log_alpha: Array,
+    *,
+    many: bool,
+) -> Array:
+    """Bounds for new responses, whose `weights` are laid out like them, or else for the mean."""
+    rows = Contrasts.of(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
+    if weights is not None:
+        weights = fit.cast(jnp.atleast_2d(weights).mT if many else weights)
+        noise = fit.harmless()[0].sigma[..., None] / jnp.sqrt(weights)
+        rows = rows._replace(stderr=jnp.hypot(rows.stderr, noise))
+    bounds = rows.bounds(fit.cast(log_alpha))
+    return bounds.swapaxes(-2, -3) if many else bounds
+
+
+def read_weights(weights: ArrayLike, shape: Shape, many: bool) -> AnyArray:
+    """The weights of new rows, so that they broadcast to predictions of this `shape`."""
+    weights = real_array("weights", weights)
+    if many and 0 < weights.ndim < len(shape):
+        weights = read_values("weights", weights, shape[:-1], "row")[..., None]
+    check_not_negative(weights)
+    return read_values("weights", weights, shape, "row")

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, final
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, final
 
 import jax
 import jax.core
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlm._display import summary
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import arguments, checks, precision
+from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
-from jaxlm._model import indexing, prediction, statistics
-from jaxlm._numerics.solution import DesignSolution, ResponseSolution
+from jaxlm._model import contrasts, hypotheses, indexing, prediction, statistics
+from jaxlm._model.attributes import Attributes
+from jaxlm._model.outcomes import FTest, Region, TTest
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Float
+
+T = TypeVar("T")
 
 
 @final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Attributes):
     """Fitted linear models: one, or a batch. Made by `fit`.
 
     It keeps O(p**2) numbers per dataset, and computes each statistic when first asked.
@@ -38,104 +41,118 @@ class Fit:
         2 [0.6914 0.9692] [0.1 2.1]
     """
 
-    _design: DesignSolution
-    _response: ResponseSolution
     _many: bool = dataclasses.field(metadata={"static": True})
+    _weighted: bool = dataclasses.field(metadata={"static": True})
+    _covariance: str | None = dataclasses.field(metadata={"static": True})
 
-    @property
-    def coef(self) -> Float[Array, "*batch p"]:
-        """Least-squares coefficients; 0 where aliased."""
-        return self._response.coef
+    def t_test(
+        self,
+        c: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | None = None,
+        value: ArrayLike = 0,
+        *,
+        alternative: Alternative = "two-sided",
+    ) -> TTest:
+        """Test `c @ beta = value` by `(c @ coef - value) / stderr`, which follows t.
 
-    @property
-    def stderr(self) -> Float[Array, "*batch p"]:
-        """Standard errors of `coef`; NaN where aliased."""
-        return self._statistic(statistics.stderr)
+        Args:
+            c: A contrast, or several, each tested alone. By default, each coefficient.
+            value: The null value: one, or one for each contrast or fit.
+            alternative: On which side of `value` to look for `c @ beta`.
 
-    @property
-    def tvalue(self) -> Float[Array, "*batch p"]:
-        """`coef / stderr`."""
-        return self._statistic(statistics.tvalue)
+        Returns:
+            Fields of shape `(*batch,)` for one contrast, or else `(*batch, k)`. They are
+            NaN for a contrast that an aliased design cannot estimate.
 
-    @property
-    def pvalue(self) -> Float[Array, "*batch p"]:
-        """Two-sided p-values of the t tests that each coefficient is 0."""
-        return self._statistic(statistics.pvalue)
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.t_test([0, 1], 0.5, alternative="greater")
+            TTest
+             estimate stderr statistic df pvalue log_pvalue
+                  1.1 0.5196     1.155  2 0.1838     -1.694
+        """
+        return self._test_each(c, value, None, alternative)
 
-    @property
-    def log_pvalue(self) -> Float[Array, "*batch p"]:
-        """The natural logarithm of `pvalue`, right even where that underflows to 0."""
-        return self._statistic(statistics.log_pvalue)
+    def z_test(
+        self,
+        c: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | None = None,
+        value: ArrayLike = 0,
+        *,
+        sigma: Float[ArrayLike, "*#batch"],
+        alternative: Alternative = "two-sided",
+    ) -> TTest:
+        """`t_test` where the errors' standard deviation `sigma` is known.
 
-    @property
-    def aliased(self) -> Bool[Array, "*batch p"]:
-        """Which columns were dropped because they depend on earlier ones."""
-        return self._statistic(statistics.aliased)
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> print(fit.z_test([0, 1], sigma=1).pvalue.round(4))
+            0.0139
+        """
+        return self._test_each(c, value, self._read_sigma(sigma), alternative)
 
-    @property
-    def cov(self) -> Float[Array, "*batch p p"]:
-        """Covariance of `coef`; NaN in aliased rows and columns."""
-        return self._statistic(statistics.cov)
+    def f_test(
+        self,
+        A: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | None = None,
+        b: ArrayLike = 0,
+        *,
+        sigma: Float[ArrayLike, "*#batch"] | None = None,
+    ) -> FTest:
+        """Test `A @ beta = b` jointly.
 
-    @property
-    def cov_unscaled(self) -> Float[Array, "*batch p p"]:
-        """`inv(X'WX)` for the kept columns; NaN in aliased rows and columns."""
-        return self._statistic(statistics.cov_unscaled)
+        With `d = A @ coef - b`, the statistic is `d @ inv(A @ cov @ A.T) @ d / df_num`.
 
-    @property
-    def rss(self) -> Float[Array, "*batch"]:
-        """Weighted residual sum of squares."""
-        return self._statistic(statistics.rss)
+        Args:
+            A: The hypothesis. By default, that every coefficient but the intercept is 0.
+                Redundant rows lower `df_num`; contradictory or inestimable ones give NaN.
+            b: One value, or one for each row.
+            sigma: The errors' standard deviation, if known. The statistic is then not
+                divided by `df_num`, and follows chi-squared.
 
-    @property
-    def sigma(self) -> Float[Array, "*batch"]:
-        """Residual standard error: `sqrt(rss / df_resid)`."""
-        return self._statistic(statistics.sigma)
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.f_test([[1, 0], [0, 1]], [0, 1])
+            FTest
+             statistic df_num df_den pvalue log_pvalue
+                 2.333      2      2    0.3     -1.204
+        """
+        known = None if sigma is None else self._read_sigma(sigma)
+        return self._call(hypotheses.joint_test, *self._read_hypothesis(A, b), known)
 
-    @property
-    def sigma2_mle(self) -> Float[Array, "*batch"]:
-        """Maximum-likelihood estimate of the variance: `rss / nobs`."""
-        return self._statistic(statistics.sigma2_mle)
+    def lr_test(
+        self,
+        A: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | None = None,
+        b: ArrayLike = 0,
+    ) -> FTest:
+        """`f_test`, with twice the log-likelihood ratio as its statistic.
 
-    @property
-    def nobs(self) -> Int[Array, "*batch"]:
-        """Rows used: those of positive weight that were not dropped."""
-        return self._statistic(statistics.nobs)
+        That is `nobs * log(1 + F * df_num / df_den)`, so its exact p-value is the F test's.
 
-    @property
-    def rank(self) -> Int[Array, "*batch"]:
-        """Columns that are not aliased."""
-        return self._statistic(statistics.rank)
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> print(fit.lr_test().statistic.round(4))
+            4.7032
+        """
+        self._need_equal_variances("`lr_test`", "Use `f_test`")
+        hypothesis = self._read_hypothesis(A, b)
+        return self._call(hypotheses.joint_test, *hypothesis, None, likelihood_ratio=True)
 
-    @property
-    def df_resid(self) -> Int[Array, "*batch"]:
-        """Residual degrees of freedom: `nobs - rank`."""
-        return self._statistic(statistics.df_resid)
+    def constrain(
+        self, A: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"], b: ArrayLike = 0
+    ) -> "Fit":
+        """The least-squares fit under `A @ beta = b`.
 
-    @property
-    def r_squared(self) -> Float[Array, "*batch"]:
-        """Share of the squares explained: centred if `X` has a constant column."""
-        return self._statistic(statistics.r_squared)
+        Each independent row lowers `rank` by one. A coefficient that the rows fix has
+        `stderr` 0. Contradictory or inestimable rows give NaN.
 
-    @property
-    def adj_r_squared(self) -> Float[Array, "*batch"]:
-        """`r_squared`, with each sum of squares divided by its degrees of freedom."""
-        return self._statistic(statistics.adj_r_squared)
-
-    @property
-    def loglik(self) -> Float[Array, "*batch"]:
-        """The normal log-likelihood at `coef` and `sigma2_mle`."""
-        return self._statistic(statistics.loglik)
-
-    @property
-    def aic(self) -> Float[Array, "*batch"]:
-        """`2 * (rank + 1) - 2 * loglik`: the variance counts as a parameter."""
-        return self._statistic(statistics.aic)
-
-    @property
-    def bic(self) -> Float[Array, "*batch"]:
-        """`log(nobs) * (rank + 1) - 2 * loglik`."""
-        return self._statistic(statistics.bic)
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> print(fit.constrain([0, 1], 1).coef.round(4))
+            [1.25 1.  ]
+        """
+        self._need_equal_variances("`constrain`", "Use `f_test`")
+        hypothesis = self._read_hypothesis(real_array("A", A), b)
+        return dataclasses.replace(
+            self, _estimates=self._call(hypotheses.constrain, *hypothesis)
+        )
 
     def conf_int(self, level: float = 0.95) -> Float[Array, "*batch p 2"]:
         """Confidence intervals for the coefficients, from the t distribution.
@@ -151,10 +168,38 @@ class Fit:
             >>> fit.conf_int(0.9).round(3).tolist()
             [[-1.739, 3.939], [-0.417, 2.617]]
         """
-        checked = checks.read_level(level)
-        # On the host, before float32 can round a level close to 1.
-        log_alpha = jnp.log1p(-checked) if is_traced(checked) else np.log1p(-float(checked))
-        return self._call(statistics.conf_int, real_array("level", log_alpha))
+        return self._call(statistics.conf_int, arguments.read_level(level))
+
+    def sigma_conf_int(self, level: float = 0.95) -> Float[Array, "*batch 2"]:
+        """A confidence interval for sigma, from `rss / sigma**2` following chi-squared.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.sigma_conf_int().round(3).tolist()
+            [0.605, 7.302]
+        """
+        self._need_equal_variances(
+            "`sigma_conf_int`", "Use `conf_int` for the coefficients"
+        )
+        return self._call(statistics.sigma_conf_int, arguments.read_level(level))
+
+    def conf_region(
+        self, A: Float[ArrayLike, "k p"] | None = None, level: float = 0.95
+    ) -> Region:
+        """The confidence ellipsoid for `A @ beta`: the values that `f_test` accepts.
+
+        Args:
+            A: By default, the identity: a region for all the coefficients.
+            level: The chance that the region covers `A @ beta`.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> print(fit.conf_region().contains([0, 1]))
+            True
+        """
+        p = self.coef.shape[-1]
+        A = np.eye(p) if A is None else arguments.read_rows("A", A, p)
+        return self._call(hypotheses.region, A, arguments.read_level(level))
 
     def predict(
         self, X: Float[ArrayLike, "*batch m p"]
@@ -175,6 +220,48 @@ class Fit:
         X = real_array("X", X)
         prediction.prediction_shape(self.coef.shape, self._many, X.shape)
         return self._call(prediction.predict, X, many=self._many)
+
+    def predict_interval(
+        self,
+        X: Float[ArrayLike, "*batch m p"],
+        *,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        level: float = 0.95,
+        weights: ArrayLike | None = None,
+    ) -> Float[Array, "*batch m 2"] | Float[Array, "*batch m q 2"]:
+        """Intervals at each row of `X`, for a new response or for its mean.
+
+        Args:
+            X: Rows for each dataset, or one matrix for all of them.
+            kind: `"prediction"` for a new response, or `"confidence"` for its mean.
+            level: The chance that each interval covers its target.
+            weights: Inverse variances of the new responses, per row or laid out like
+                the predictions. A weighted fit needs them for `"prediction"`.
+
+        Returns:
+            Laid out like `predict(X)`, with lower and upper bounds on a last axis.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.predict_interval([[1, 4]], kind="confidence").round(3).tolist()
+            [[-0.623, 11.623]]
+        """
+        checks.check_choice("kind", kind, ("prediction", "confidence"))
+        X = real_array("X", X)
+        shape = prediction.prediction_shape(self.coef.shape, self._many, X.shape)
+        if kind == "prediction":
+            self._need_equal_variances("A prediction interval", 'Pass kind="confidence"')
+            if self._weighted and weights is None:
+                raise ValueError(
+                    "This fit is weighted, so the variance of a new response is unknown. "
+                    'Pass the new rows\' `weights`, or kind="confidence" for their mean.'
+                )
+        weights = prediction.read_weights(
+            1 if weights is None else weights, shape, self._many
+        )
+        noise = weights if kind == "prediction" else None
+        log_alpha = arguments.read_level(level)
+        return self._call(prediction.interval, X, noise, log_alpha, many=self._many)
 
     def residuals(
         self,
@@ -214,6 +301,7 @@ class Fit:
             <BLANKLINE>
             Residual standard error: 1.162 on 2 degrees of freedom
             Multiple R-squared:  0.6914,  Adjusted R-squared:  0.5371
+            F-statistic: 4.481 on 1 and 2 DF,  p-value: 0.1685
         """
         if is_traced(self):
             raise TypeError(
@@ -225,11 +313,16 @@ class Fit:
             table = summary.Table(
                 *(np.asarray(getattr(self, f)) for f in summary.Table._fields)
             )
-        return summary.render(table, labels)
+            test = None if self.sigma.ndim else self.f_test()
+        overall = test and summary.Overall(
+            *(float(getattr(test, f)) for f in summary.Overall._fields)
+        )
+        return summary.render(table, labels, overall, self._covariance)
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
-        return Fit(*indexing.select(self._design, self._response, self._many, key))
+        estimates, many = indexing.select(self._estimates, self._many, key)
+        return dataclasses.replace(self, _estimates=estimates, _many=many)
 
     def __len__(self) -> int:
         if self.coef.ndim == 1:
@@ -247,21 +340,42 @@ class Fit:
     def __repr__(self) -> str:
         return f"Fit(coef={self.coef!r})"
 
-    def _statistic(self, formula: Callable[..., Array]) -> Array:
-        name = f"_{formula.__name__}"
-        if name in vars(self):
-            return vars(self)[name]
-        value = precision.run(formula, self.coef.dtype, self._design, self._response)
-        # A traced value must not outlive its trace.
-        if not is_traced(value):
-            vars(self)[name] = value
-        return value
-
     def _call(
-        self, method: Callable[..., Array], *arrays: AnyArray, **options: Any
-    ) -> Array:
-        dtype = self.coef.dtype
-        copies = (precision.cast(a, dtype) for a in arrays)
-        return precision.run(
-            method, dtype, self._design, self._response, *copies, **options
+        self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
+    ) -> T:
+        return precision.call(method, self.coef.dtype, self._estimates, *arrays, **options)
+
+    def _test_each(
+        self, c: ArrayLike, value: ArrayLike, sigma: AnyArray | None, alternative: str
+    ) -> TTest:
+        checks.check_choice("alternative", alternative, arguments.ALTERNATIVES)
+        *batch, p = shape = self.coef.shape
+        if c is not None:
+            c = arguments.read_rows("c", c, p)
+            shape = (*batch, *c.shape[:-1])
+        value = arguments.read_values("value", value, shape, "contrast")
+        return self._call(contrasts.single_tests, c, value, sigma, alternative=alternative)
+
+    def _read_hypothesis(self, A: ArrayLike, b: ArrayLike) -> tuple[AnyArray | None, ...]:
+        *batch, p = self.coef.shape
+        if A is not None:
+            A = arguments.read_rows("A", A, p)
+            return A, arguments.read_right_side(b, A.shape, tuple(batch))
+        if not is_traced(b) and np.any(real_array("b", b)):
+            raise ValueError(
+                f"`b` is {b}, but there is no `A`. Pass the rows that it belongs to."
+            )
+        return None, (real_array("b", b) if is_traced(b) else None)
+
+    def _read_sigma(self, sigma: ArrayLike) -> AnyArray:
+        self._need_equal_variances("A known `sigma`", "Use `t_test` or `f_test` without it")
+        return arguments.check_sigma(
+            arguments.read_values("sigma", sigma, self.coef.shape[:-1], "fit")
         )
+
+    def _need_equal_variances(self, what: str, remedy: str) -> None:
+        if self._covariance:
+            raise ValueError(
+                f"{what} needs equal variances, but this fit has {self._covariance} errors. "
+                f"{remedy}, or fit again without `cov` and `clusters`."
+            )

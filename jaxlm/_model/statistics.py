@@ -1,8 +1,4 @@
-"""The statistics of a linear model, from the engine's solution.
-
-A design's arrays broadcast against its responses'. Wherever a result is undefined, the
-arithmetic runs on harmless numbers, so that it adds nothing to another's gradient.
-"""
+"""The attributes of a `Fit`, from its estimates."""
 
 from __future__ import annotations
 
@@ -13,209 +9,183 @@ from typing import TYPE_CHECKING, Concatenate, ParamSpec
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxlm._numerics import student
-from jaxlm._numerics.derivatives import stand_in
-from jaxlm._numerics.small import einsum, nonzero
-from jaxlm._numerics.solution import DesignSolution as Design
-from jaxlm._numerics.solution import ResponseSolution as Response
+from jaxlm._model.contrasts import Contrasts
+from jaxlm._model.estimates import Estimates, nan_where
+from jaxlm._numerics import quantiles
+from jaxlm._numerics.orthogonal import orthonormalise
+from jaxlm._numerics.small import anywhere, matmul, nonzero
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 P = ParamSpec("P")
-Statistic = Callable[Concatenate[Design, Response, P], Array]
+Statistic = Callable[Concatenate[Estimates, P], Array]
 
 
 def _estimate(formula: Statistic[P]) -> Statistic[P]:
     """Compile `formula`, and make it NaN for the responses that could not be fitted."""
 
     @functools.wraps(formula)
-    def guarded(
-        design: Design, response: Response, *args: P.args, **kwargs: P.kwargs
-    ) -> Array:
-        failed = jnp.isnan(response.rss)
-        design, response = jax.tree.map(
-            lambda a: stand_in(a) if a.dtype == response.rss.dtype else a,
-            (design, response),
-        )
-        result = formula(design, response, *args, **kwargs)
-        return _nan_where(
-            failed.reshape(failed.shape + (1,) * (result.ndim - failed.ndim)), result
-        )
+    def guarded(fit: Estimates, *args: P.args, **kwargs: P.kwargs) -> Array:
+        fit, failed = fit.harmless()
+        result = formula(fit, *args, **kwargs)
+        return nan_where(jnp.expand_dims(failed, range(failed.ndim, result.ndim)), result)
 
     return jax.jit(guarded)
 
 
 @jax.jit
-def aliased(design: Design, response: Response) -> Bool[Array, "*batch p"]:
-    return jnp.broadcast_to(design.aliased, response.coef.shape)
+def aliased(fit: Estimates) -> Bool[Array, "*batch p"]:
+    return jnp.broadcast_to(fit.design.aliased, fit.response.coef.shape)
 
 
 @jax.jit
-def nobs(design: Design, response: Response) -> Int[Array, "*batch"]:
-    return jnp.broadcast_to(design.nobs.astype(int), response.rss.shape)
+def nobs(fit: Estimates) -> Int[Array, "*batch"]:
+    return jnp.broadcast_to(fit.design.nobs.astype(int), fit.response.rss.shape)
 
 
 @jax.jit
-def rank(design: Design, response: Response) -> Int[Array, "*batch"]:
-    return jnp.broadcast_to(design.rank.astype(int), response.rss.shape)
+def rank(fit: Estimates) -> Int[Array, "*batch"]:
+    return jnp.broadcast_to(fit.rank.astype(int), fit.response.rss.shape)
 
 
 @jax.jit
-def df_resid(design: Design, response: Response) -> Int[Array, "*batch"]:
-    return nobs(design, response) - rank(design, response)
+def df_resid(fit: Estimates) -> Int[Array, "*batch"]:
+    return nobs(fit) - rank(fit)
 
 
 @_estimate
-def rss(design: Design, response: Response) -> Float[Array, "*batch"]:
-    return response.rss * response.scale * response.scale
+def rss(fit: Estimates) -> Float[Array, "*batch"]:
+    return fit.response.rss * fit.response.scale * fit.response.scale
 
 
 @_estimate
-def sigma(design: Design, response: Response) -> Float[Array, "*batch"]:
-    return _nan_where(_saturated(design), _sigma(design, response))
+def sigma(fit: Estimates) -> Float[Array, "*batch"]:
+    return nan_where(fit.saturated, fit.sigma)
 
 
 @_estimate
-def sigma2_mle(design: Design, response: Response) -> Float[Array, "*batch"]:
-    mean = response.rss / nonzero(design.nobs)
-    return _nan_where(_saturated(design), mean * response.scale * response.scale)
-
-
-@_estimate
-def stderr(design: Design, response: Response) -> Float[Array, "*batch p"]:
-    return _nan_where(_untestable(design), _stderr(design, response))
-
-
-@_estimate
-def tvalue(design: Design, response: Response) -> Float[Array, "*batch p"]:
-    t, exact, undefined = _tvalue(design, response)
-    return _nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
-
-
-@_estimate
-def log_pvalue(design: Design, response: Response) -> Float[Array, "*batch p"]:
-    return _nan_where(*_log_pvalue(design, response))
-
-
-@_estimate
-def pvalue(design: Design, response: Response) -> Float[Array, "*batch p"]:
-    undefined, log_p = _log_pvalue(design, response)
-    return _nan_where(undefined, jnp.exp(log_p))
-
-
-@_estimate
-def conf_int(
-    design: Design, response: Response, log_alpha: Array
-) -> Float[Array, "*batch p 2"]:
-    t = student.critical_value(log_alpha.astype(response.rss.dtype), _df(design))
-    half = t[..., None] * _stderr(design, response)
-    bounds = jnp.stack([response.coef - half, response.coef + half], -1)
-    return _nan_where(_untestable(design)[..., None], bounds)
+def sigma2_mle(fit: Estimates) -> Float[Array, "*batch"]:
+    mean = fit.response.rss / nonzero(fit.design.nobs)
+    return nan_where(fit.saturated, mean * fit.response.scale * fit.response.scale)
 
 
 @jax.jit
-def cov_unscaled(design: Design, response: Response) -> Float[Array, "*batch p p"]:
-    gram = _nan_where(_pairs(design.aliased), _outer(design.root))
-    return jnp.broadcast_to(gram, (*response.rss.shape, *gram.shape[-2:]))
+def stderr(fit: Estimates) -> Float[Array, "*batch p"]:
+    table = Contrasts.of(fit)
+    return nan_where(table.untestable, table.stderr)
+
+
+@jax.jit
+def tvalue(fit: Estimates) -> Float[Array, "*batch p"]:
+    return Contrasts.of(fit).statistic()
+
+
+@jax.jit
+def log_pvalue(fit: Estimates) -> Float[Array, "*batch p"]:
+    return nan_where(*Contrasts.of(fit).log_pvalue())
+
+
+@jax.jit
+def pvalue(fit: Estimates) -> Float[Array, "*batch p"]:
+    undefined, log_p = Contrasts.of(fit).log_pvalue()
+    return nan_where(undefined, jnp.exp(log_p))
+
+
+@jax.jit
+def conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch p 2"]:
+    return Contrasts.of(fit).bounds(fit.cast(log_alpha))
 
 
 @_estimate
-def cov(design: Design, response: Response) -> Float[Array, "*batch p p"]:
+def sigma_conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch 2"]:
+    half = fit.cast(log_alpha) - math.log(2)
+    tails = jnp.stack([half, jnp.log1p(-jnp.exp(half))])
+    ratios = quantiles.critical_value(tails, fit.df_resid[..., None], jnp.inf)
+    return nan_where(fit.saturated[..., None], fit.sigma[..., None] / jnp.sqrt(ratios))
+
+
+@jax.jit
+def cov_unscaled(fit: Estimates) -> Float[Array, "*batch p p"]:
+    root = fit.design.root
+    gram = nan_where(_pairs(fit.design.aliased), matmul(root, root.mT))
+    return jnp.broadcast_to(gram, (*fit.response.rss.shape, *gram.shape[-2:]))
+
+
+@_estimate
+def cov(fit: Estimates) -> Float[Array, "*batch p p"]:
     # By way of correlations, as `cov_unscaled` alone could leave the range of floats.
-    correlation = _outer(design.root / nonzero(design.unit_stderr)[..., None])
-    error = _stderr(design, response)
-    return _nan_where(
-        _pairs(_untestable(design)), correlation * (error[..., None] * error[..., None, :])
-    )
+    length = fit.design.unit_stderr
+    units = fit.design.root / nonzero(length)[..., None]
+    spread, middle = fit.sigma, units
+    if fit.sandwich:
+        spread = jnp.where(fit.exact, 0, fit.response.scale)
+        middle = matmul(units, fit.sandwich.meat)
+    error, inner = spread[..., None] * length, matmul(middle, units.mT)
+    covariance = (inner + inner.mT) / 2 * (error[..., None] * error[..., None, :])
+    return nan_where(_pairs(Contrasts.of(fit).untestable), covariance)
 
 
 @_estimate
-def r_squared(design: Design, response: Response) -> Float[Array, "*batch"]:
-    undefined, unexplained = _unexplained(design, response)
-    return _nan_where(undefined, 1 - unexplained)
+def min_norm_coef(fit: Estimates) -> Float[Array, "*batch p"]:
+    coef, design = fit.response.coef, fit.design
+
+    def without_null_parts() -> Array:
+        null = jnp.where(design.aliased[..., None], design.basis.mT, 0)
+        sizes = jnp.abs(null).max(-1, initial=0)
+        return (
+            orthonormalise(null, sizes)
+            .repeated()
+            .remove_from(coef[..., None, :])[..., 0, :]
+        )
+
+    return lax.cond(anywhere(design.aliased), without_null_parts, lambda: coef)
 
 
 @_estimate
-def adj_r_squared(design: Design, response: Response) -> Float[Array, "*batch"]:
-    undefined, unexplained = _unexplained(design, response)
-    ratio = (design.nobs - design.has_constant) / _df(design)
-    return _nan_where(undefined | _saturated(design), 1 - unexplained * ratio)
+def r_squared(fit: Estimates) -> Float[Array, "*batch"]:
+    undefined, unexplained = _unexplained(fit)
+    return nan_where(undefined, 1 - unexplained)
 
 
 @_estimate
-def loglik(design: Design, response: Response) -> Float[Array, "*batch"]:
-    n = nonzero(design.nobs).astype(response.rss.dtype)
+def adj_r_squared(fit: Estimates) -> Float[Array, "*batch"]:
+    undefined, unexplained = _unexplained(fit)
+    ratio = (fit.design.nobs - fit.design.has_constant) / fit.df_resid
+    return nan_where(undefined | fit.saturated, 1 - unexplained * ratio)
+
+
+@_estimate
+def loglik(fit: Estimates) -> Float[Array, "*batch"]:
+    design, response = fit.design, fit.response
+    n = fit.cast(nonzero(design.nobs))
     log_variance = jnp.log(nonzero(response.rss) / n) + 2 * jnp.log(response.scale)
     value = (design.log_weight - n * (math.log(2 * math.pi) + 1 + log_variance)) / 2
-    return _nan_where(_saturated(design), jnp.where(response.rss == 0, jnp.inf, value))
+    return nan_where(fit.saturated, jnp.where(fit.exact, jnp.inf, value))
 
 
 @jax.jit
-def aic(design: Design, response: Response) -> Float[Array, "*batch"]:
-    return 2 * (design.rank + 1) - 2 * loglik(design, response)
+def aic(fit: Estimates) -> Float[Array, "*batch"]:
+    return 2 * (fit.rank + 1) - 2 * loglik(fit)
 
 
 @jax.jit
-def bic(design: Design, response: Response) -> Float[Array, "*batch"]:
-    log_n = jnp.log(design.nobs.astype(response.rss.dtype))
-    return log_n * (design.rank + 1) - 2 * loglik(design, response)
-
-
-def _nan_where(undefined: Array, values: Array) -> Array:
-    """Unlike a plain `where`, this passes on a derivative that is NaN too."""
-    return values + jnp.where(undefined, jnp.nan, jnp.zeros((), values.dtype))
-
-
-def _saturated(design: Design) -> Bool[Array, "*batch"]:
-    return design.nobs <= design.rank
-
-
-def _untestable(design: Design) -> Bool[Array, "*batch p"]:
-    return design.aliased | _saturated(design)[..., None]
+def bic(fit: Estimates) -> Float[Array, "*batch"]:
+    return jnp.log(fit.cast(fit.design.nobs)) * (fit.rank + 1) - 2 * loglik(fit)
 
 
 def _pairs(flags: Bool[Array, "*batch p"]) -> Bool[Array, "*batch p p"]:
     return flags[..., None] | flags[..., None, :]
 
 
-def _outer(root: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
-    return einsum("...ik,...jk->...ij", root, root)
-
-
-def _df(design: Design) -> Float[Array, "*batch"]:
-    return jnp.maximum(design.nobs - design.rank, 1).astype(design.basis.dtype)
-
-
-def _sigma(design: Design, response: Response) -> Float[Array, "*batch"]:
-    root = jnp.sqrt(nonzero(response.rss) / _df(design))
-    return jnp.where(response.rss == 0, 0, root * response.scale)
-
-
-def _stderr(design: Design, response: Response) -> Float[Array, "*batch p"]:
-    return _sigma(design, response)[..., None] * design.unit_stderr
-
-
-def _tvalue(design: Design, response: Response) -> tuple[Array, Array, Array]:
-    """Finite t values, where they stand for infinite ones, and where for none."""
-    exact = (response.rss == 0)[..., None]
-    null = jnp.abs(response.coef) <= response.rounding[..., None] * design.unit_stderr
-    t = response.coef / nonzero(_stderr(design, response))
-    return t, exact, _untestable(design) | (exact & null)
-
-
-def _log_pvalue(design: Design, response: Response) -> tuple[Array, Array]:
-    t, exact, undefined = _tvalue(design, response)
-    return undefined, jnp.where(
-        exact, -jnp.inf, student.log_tail(t, _df(design)[..., None])
-    )
-
-
-def _unexplained(design: Design, response: Response) -> tuple[Array, Array]:
+def _unexplained(fit: Estimates) -> tuple[Array, Array]:
     """Where R-squared is undefined, and one minus it elsewhere."""
+    design, response = fit.design, fit.response
     total = jnp.where(design.has_constant, response.centred, response.uncentred)
     share = response.rss / nonzero(total)
-    share = jnp.where((design.rank <= design.has_constant) | (share > 1), 1, share)
-    return (total == 0) | ((response.centred == 0) & (response.rss == 0)), share
+    # Only a constraint can make a fit worse than its null model.
+    if not fit.constraint:
+        share = jnp.where((design.rank <= design.has_constant) | (share > 1), 1, share)
+    return (total == 0) | ((response.centred == 0) & fit.exact), share

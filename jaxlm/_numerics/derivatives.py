@@ -49,7 +49,7 @@ def _formulas(
 ) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
     """The solution as a function of the data, up to constants."""
     design, response = solution
-    basis = _finite(design.root)
+    basis, kept = _finite(design.root), ~design.aliased[..., None, :]
     scale = nonzero(_finite(response.scale))[..., None, :]
     # Rows of weight 0 stay in: the results have a one-sided derivative in that weight.
     usable = jnp.isfinite(data.X).all(-1, keepdims=True)
@@ -59,23 +59,28 @@ def _formulas(
         weights = jnp.where(usable, _finite(data.weights), 0)
     X, Y = (jnp.where(usable, _finite(a), 0) for a in (data.X, data.Y))
 
-    z = einsum("...np,...pi->...ni", X, basis)
+    z = einsum("...np,...pi->...ni", X, _finite(design.basis))
     r = (Y - einsum("...np,...qp->...nq", X, _finite(response.coef))) / scale
     gram = einsum("...ni,...nj->...ij", weights * z, z)
-    effects = einsum("...nq,...ni->...qi", weights * r, z)
+    effects = jnp.where(kept, einsum("...nq,...ni->...qi", weights * r, z), 0)
+    gram, leaks = (jnp.where(kept.mT & columns, gram, 0) for columns in (kept, ~kept))
+    leaks = _graft(jnp.zeros_like(leaks), leaks)
     eye = jnp.broadcast_to(jnp.eye(z.shape[-1], dtype=z.dtype), gram.shape)
     gram, effects = _graft(eye, gram), _graft(jnp.zeros_like(effects), effects)
     step = lax.custom_linear_solve(
         partial(einsum, "...ij,...qj->...qi", gram), effects, _unchanged, symmetric=True
     )
 
-    root = einsum("...pi,...ij->...pj", basis, inverse_cholesky(gram))
+    inverse = inverse_cholesky(gram)
+    root = einsum("...pi,...ij->...pj", basis, inverse)
+    # A null vector moves so as to stay orthogonal to the kept columns.
+    null = -einsum("...pj,...ij,...ia->...pa", root, inverse, leaks)
     length = nonzero(_finite(design.unit_stderr))
     squares = ((root / length[..., None]) ** 2).sum(-1)
     y = Y / scale
     mean = (weights * y).sum(-2, keepdims=True) / nonzero(weights.sum(-2, keepdims=True))
     log_weight = jnp.log(jnp.where(weights > 0, weights, 1)).sum((-2, -1))
-    return (root, length * jnp.sqrt(nonzero(squares)), log_weight), (
+    return (root + null, length * jnp.sqrt(nonzero(squares)), log_weight), (
         einsum("...pi,...qi->...qp", basis, step) * scale.mT,
         (weights * r * r).sum(-2) - (effects * step).sum(-1),
         (weights * (y - mean) ** 2).sum(-2),

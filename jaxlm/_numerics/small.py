@@ -1,7 +1,7 @@
 """Algebra on many small matrices.
 
-The `k` datasets lie on the last axis, so that every step is a whole-vector
-operation however few the columns.
+In the engine the `k` datasets lie on the last axis, so that every step is a
+whole-vector operation however few the columns. Results have the batch first.
 """
 
 from __future__ import annotations
@@ -78,10 +78,30 @@ def anywhere(flags: Array) -> Bool[Array, ""]:
 
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
-    if a.shape[axis] > _SHORT_SUM:
+    if not 0 < a.shape[axis] <= _SHORT_SUM:
         # XLA hands a plain sum to a threaded library, which is slow to start.
         return lax.reduce(a, np.zeros((), a.dtype), lambda x, y: x - (-y), [axis])
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
+
+
+def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
+    """`total` of the last axis, with cheap derivatives."""
+    return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
+
+
+def matmul(
+    a: Float[Array, "*#batch i j"], b: Float[Array, "*#batch j l"]
+) -> Float[Array, "*batch i l"]:
+    """`a @ b`. A library call costs more than a short product does."""
+    if a.shape[-1] > _SHORT_SUM:
+        return einsum("...ij,...jl->...il", a, b)
+    return row_sum(a[..., :, None, :] * b.mT[..., None, :, :])
+
+
+def matvec(
+    a: Float[Array, "*#batch i j"], v: Float[Array, "*#batch j"]
+) -> Float[Array, "*batch i"]:
+    return matmul(a, v[..., None])[..., 0]
 
 
 def eliminate(
@@ -118,7 +138,7 @@ def eliminate(
             ok = accept(j, column, pivot)
             accepted = jnp.where(columns == j, ok, accepted)
             use &= ok
-        factor = jnp.where(use, row / pivot, 0)
+        factor = jnp.where(use, row / jnp.where(use, pivot, 1), 0)
         row = jnp.where(columns > j, -factor, row)
         # The barrier lets XLA update the matrix in place.
         column, factor, row = lax.optimization_barrier((column, factor, row))

@@ -26,7 +26,7 @@ class DesignSolution(NamedTuple):
         aliased: Which columns depend on earlier ones.
         nobs: Rows that took part.
         log_weight: Sum of the logarithms of their weights.
-        has_constant: Whether a column has one nonzero value in all of them.
+        constant: Which columns have one nonzero value in all of them.
     """
 
     basis: Float[Array, "*batch p p"]
@@ -34,7 +34,11 @@ class DesignSolution(NamedTuple):
     aliased: Bool[Array, "*batch p"]
     nobs: Int[Array, "*batch"]
     log_weight: Float[Array, "*batch"]
-    has_constant: Bool[Array, "*batch"]
+    constant: Bool[Array, "*batch p"]
+
+    @property
+    def has_constant(self) -> Bool[Array, "*batch"]:
+        return self.constant.any(-1)
 
     @property
     def rank(self) -> Int[Array, "*batch"]:
@@ -91,7 +95,7 @@ def finish_design(rows: Rows, factored: Factored) -> DesignSolution:
         nobs, log_weight = jnp.full_like(rows.members, rows.n), jnp.zeros_like(inverse[0])
     else:
         nobs, log_weight = rows.stream(lambda piece: piece).fold(count)
-    constant = moments.constant[:p].any(0)
+    constant = moments.constant[:p].T
     return DesignSolution(
         batch_first(basis), unit_stderr.T, factor.aliased.T, nobs, log_weight, constant
     )

@@ -1,4 +1,4 @@
-"""Student's t distribution: its tail in log space, and its quantiles.
+"""The tails of Student's t and the normal distribution, in log space.
 
 The two-sided tail is the incomplete beta function `I_x(df / 2, 1 / 2)` at
 `x = df / (df + t**2)`. A few steps of its recurrence raise the first argument to where
@@ -12,7 +12,6 @@ import functools
 import math
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 _STEPS = 8
 _TERMS = 8
-_NEWTON_STEPS = 7
 
 
 def log_tail(
@@ -32,7 +30,7 @@ def log_tail(
 ) -> Float[Array, "*shape"]:
     """The logarithm of `P(|T| > |t|)`, to nearly full relative precision."""
     eps = float(jnp.finfo(t.dtype).eps)
-    size, a = t * jnp.sign(t), df / 2
+    size, a = _size(t), df / 2
     central = size < eps**0.1
     s = size * (1 / jnp.sqrt(df))
     # Past 1 / eps, 1 + s**2 is s**2, which could overflow.
@@ -68,31 +66,17 @@ def log_tail(
     )
 
 
-def critical_value(
-    log_alpha: Float[Array, "*#shape"], df: Float[Array, "*#shape"]
-) -> Float[Array, "*shape"]:
-    """The positive `t` whose `log_tail` is `log_alpha`."""
-    # Polya's approximation of the normal quantile, and Wallace's map from it to t.
-    level = -jnp.expm1(log_alpha)
-    z2 = (
-        -math.pi
-        / 2
-        * jnp.where(level < 0.5, jnp.log1p(-level * level), log_alpha + jnp.log1p(level))
-    )
-    u = z2 / (df - 0.5)
-    start = (jnp.log(-df * jnp.expm1(-u)) + u) / 2
-    start = jnp.minimum(start, math.log(jnp.finfo(df.dtype).max) / 2)
+def log_normal_tail(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The logarithm of `P(|Z| > |z|)`: `log_tail` at infinite degrees of freedom."""
+    x = _size(z) * math.sqrt(0.5)
+    inside = lax.erf(jnp.minimum(x, 1))
+    far = jnp.log(_erfcx(jnp.minimum(x, jnp.finfo(z.dtype).max ** 0.5))) - x * x
+    return jnp.where(x < 0.5, jnp.log1p(-inside), far)
 
-    def newton(_: Array, log_t: Array) -> Array:
-        # Both tails are nearly straight lines in these coordinates.
-        value, slope = jax.jvp(
-            lambda v: jnp.log(log_tail(jnp.exp(v), df) / log_alpha),
-            (log_t,),
-            (jnp.ones_like(log_t),),
-        )
-        return log_t - value / slope
 
-    return jnp.exp(lax.fori_loop(0, _NEWTON_STEPS, newton, start))
+def _size(t: Array) -> Array:
+    """`abs(t)`, with the derivative from the right at 0."""
+    return jnp.where(t < 0, -t, t)
 
 
 def _expansion(T: Array, u: Array, root: Array) -> Array:

@@ -8,6 +8,6 @@ for (case in 1:40) {
   y <- signif(rnorm(1) + x1 / sd(x1) * 10^runif(1, -1, 2) + rnorm(20), 4) * 10^sample(-6:7, 1)
   cat(x1, "\n"); cat(x2, "\n"); cat(y, "\n")
   text <- capture.output(summary(lm(y ~ x1 + x2)))
-  writeLines(trimws(text[grep("^Coefficients", text):grep("^Multiple", text)], "right"))
+  writeLines(trimws(text[grep("^Coefficients", text):grep("^F-stat", text)], "right"))
   cat("=====\n")
 }

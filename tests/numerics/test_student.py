@@ -57,12 +57,3 @@ def test_slope_is_the_density(x64):
     np.testing.assert_allclose(
         slope, -scipy.stats.t.pdf(t, df) / scipy.stats.t.sf(t, df), rtol=1e-9
     )
-
-
-@pytest.mark.parametrize(("dtype", "rtol"), [(np.float64, 1e-12), (np.float32, 1e-5)])
-def test_critical_value_inverts_the_tail(x64, dtype, rtol):
-    log_alpha = np.log1p(-np.array([1e-9, 0.3, 0.95, 0.999, 1 - 1e-15]))
-
-    t = jax.jit(student.critical_value)(log_alpha.astype(dtype), DF[::3].astype(dtype))
-
-    np.testing.assert_allclose(log_tail(t, DF[::3]) / log_alpha, 1, rtol=rtol)

@@ -1,0 +1,231 @@
+"""Joint hypotheses `A @ coef = b`: their tests, their confidence regions and their fits."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlm._model import contrasts
+from jaxlm._model.estimates import Constraint, Estimates, Sandwich, nan_where, sqrt
+from jaxlm._model.outcomes import FTest, Region
+from jaxlm._numerics import quantiles, small, snedecor
+from jaxlm._numerics.orthogonal import Orthonormal, orthonormalise
+from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
+from jaxlm._numerics.tolerances import estimable_tolerance
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+# Past this many columns, the overall test is read from the sums of squares. That is
+# O(1), but loses digits of a small F statistic to the subtraction.
+_WIDE = 64
+
+
+class Hypothesis(NamedTuple):
+    """The rows of `A`, made independent.
+
+    Attributes:
+        fit: The estimates, with stand-ins for NaN.
+        A: The rows.
+        directions: The same, in the coordinates in which the design is orthonormal.
+        axes: Those made orthonormal.
+        undefined: Whether the fit failed, or cannot estimate some row.
+    """
+
+    fit: Estimates
+    A: Float[Array, "*batch k p"]
+    directions: Float[Array, "*batch k p"]
+    axes: Orthonormal
+    undefined: Bool[Array, "*batch"]
+
+    @classmethod
+    def of(cls, fit: Estimates, A: Float[Array, "k p"] | None) -> "Hypothesis":
+        """Without `A`, the hypothesis that the mean is constant, or else zero."""
+        fit, undefined = fit.harmless()
+        if A is None:
+            A = _overall(fit)
+        else:
+            A = jnp.atleast_2d(fit.cast(A))
+            undefined |= (
+                contrasts.inestimable(fit.design, A).any(-1) | ~jnp.isfinite(A).all()
+            )
+        directions = matmul(A, fit.design.root)
+        axes = orthonormalise(directions, matvec(jnp.abs(A), fit.root_sizes))
+        return cls(fit, A, directions, axes, undefined)
+
+    @property
+    def df(self) -> Float[Array, "*batch"]:
+        return row_sum(self.fit.cast(self.axes.kept))
+
+    def rounding(self, b: Array | float) -> Float[Array, "*batch k"]:
+        """How far rounding alone could move each transformed row of `A @ coef - b`."""
+        response = self.fit.response
+        terms = matvec(jnp.abs(self.A), jnp.abs(response.coef)) + jnp.abs(b)
+        tolerance = estimable_tolerance(terms.dtype)
+        # A combination that vanishes does so to within the tolerance.
+        moved = response.rounding[..., None] * jnp.where(self.axes.kept, 1, tolerance)
+        return tolerance * matvec(jnp.abs(self.axes.transform), terms) + moved
+
+    def discrepancy(self, b: Array) -> tuple[Array, Array, Array]:
+        """`A @ coef - b` along the axes; whether it is undefined; whether it is only rounding."""
+        parts = matvec(self.axes.transform, matvec(self.A, self.fit.response.coef) - b)
+        along, kept = jnp.where(self.axes.kept, parts, 0), self.axes.kept
+        slack = estimable_tolerance(parts.dtype) * row_sum(jnp.abs(along))[..., None]
+        large = ~(jnp.abs(parts) <= self.rounding(b) + jnp.where(kept, 0, slack))
+        return along, self.undefined | (large & ~kept).any(-1), ~large.any(-1)
+
+    def whitener(self) -> tuple[Float[Array, "*batch k k"] | None, Bool[Array, "*batch"]]:
+        """What gives `discrepancy` a robust covariance of `scale**2 I`; whether nothing can."""
+        fit = self.fit
+        unknown = fit.saturated | (self.df == 0)
+        if not fit.sandwich:
+            return None, unknown
+        whitener, singular = _whiten(fit.sandwich, self.axes)
+        return whitener, unknown | (~fit.exact & (singular | (self.df > fit.sandwich.df)))
+
+
+@partial(jax.jit, static_argnames="likelihood_ratio")
+def joint_test(
+    fit: Estimates,
+    A: Array | None,
+    b: Array | None,
+    sigma: Array | None,
+    *,
+    likelihood_ratio: bool = False,
+) -> FTest:
+    """The F test, or the chi-squared test if `sigma` is known. No `b` stands for 0."""
+    plain = A is None and b is None and not (fit.sandwich or fit.constraint)
+    if plain and fit.response.coef.shape[-1] > _WIDE:
+        fit, undefined = fit.harmless()
+        design, response = fit.design, fit.response
+        df = fit.cast(design.rank - design.has_constant)
+        whole = jnp.where(design.has_constant, response.centred, response.uncentred)
+        squares, null = jnp.maximum(whole - response.rss, 0), whole == 0
+        undefined |= fit.saturated | (df == 0)
+    else:
+        hypothesis = Hypothesis.of(fit, A)
+        fit, df = hypothesis.fit, hypothesis.df
+        along, undefined, null = hypothesis.discrepancy(0 if b is None else fit.cast(b))
+        whitener, unknown = hypothesis.whitener()
+        along = along / fit.response.scale[..., None]
+        along = along if whitener is None else matvec(whitener, along)
+        squares, undefined = row_sum(along * along), undefined | unknown
+
+    if sigma is None:
+        exact, df_den = fit.exact, fit.df_test
+        variance = 1 if fit.sandwich else nonzero(fit.response.rss) / fit.df_resid
+        statistic = f = squares / variance / nonzero(df)
+    else:
+        exact, df_den = False, jnp.full_like(df, jnp.inf)
+        statistic = squares * (fit.response.scale / fit.cast(sigma)) ** 2
+        f, undefined = statistic / nonzero(df), undefined | ~(sigma > 0)
+    if likelihood_ratio:
+        statistic = fit.design.nobs * jnp.log1p(squares / nonzero(fit.response.rss))
+    undefined |= exact & null
+    log_pvalue = jnp.where(exact, -jnp.inf, snedecor.log_tail(f, nonzero(df), df_den))
+    return FTest(
+        *jnp.broadcast_arrays(
+            nan_where(undefined, jnp.where(exact, jnp.inf, statistic)),
+            df.astype(int),
+            jnp.where(fit.saturated, 0, df_den),
+            nan_where(undefined, jnp.exp(log_pvalue)),
+            nan_where(undefined, log_pvalue),
+        )
+    )
+
+
+@jax.jit
+def region(fit: Estimates, A: Float[Array, "k p"], log_alpha: Array) -> Region:
+    """The values of `A @ coef` that the F test does not reject."""
+    hypothesis = Hypothesis.of(fit, A)
+    fit, axes, df = hypothesis.fit, hypothesis.axes, nonzero(hypothesis.df)
+    whitener, unknown = hypothesis.whitener()
+    radius = jnp.sqrt(df * quantiles.critical_value(fit.cast(log_alpha), df, fit.df_test))
+    spread = jnp.where(fit.exact, 0, fit.response.scale) if fit.sandwich else fit.sigma
+    radius = (radius * spread)[..., None]
+    transform, outward = axes.transform, axes.rows
+    if fit.sandwich and whitener is not None:
+        transform = matmul(whitener, transform)
+        outward = matmul(matmul(whitener, outward), fit.sandwich.meat)
+    # Across a redundant row, or for an exact fit, the region is as thin as rounding.
+    width = jnp.maximum(radius * axes.kept, hypothesis.rounding(0))
+    width = jnp.maximum(width, jnp.finfo(width.dtype).tiny ** 0.8)
+    undefined = (hypothesis.undefined | unknown)[..., None, None]
+    return Region(
+        nan_where(hypothesis.undefined[..., None], matvec(hypothesis.A, fit.response.coef)),
+        nan_where(undefined, transform / width[..., None]),
+        nan_where(undefined, matmul(hypothesis.directions, outward.mT) * radius[..., None]),
+    )
+
+
+@jax.jit
+def constrain(fit: Estimates, A: Array, b: Array) -> Estimates:
+    """The least-squares fit among those with `A @ coef = b`."""
+    hypothesis = Hypothesis.of(fit, A)
+    hypothesis = hypothesis._replace(axes=hypothesis.axes.repeated())
+    along, undefined, null = hypothesis.discrepancy(fit.cast(b))
+    axes, response, design = hypothesis.axes, hypothesis.fit.response, fit.design
+    equations = hypothesis.df.astype(jnp.int32)
+    earlier = fit.constraint.equations if fit.constraint else 0
+    fit = fit._replace(constraint=Constraint(equations + earlier, fit.root_sizes))
+
+    # The null vectors lie on axes that no estimable row has a part in, so they stay.
+    basis = axes.remove_from(design.basis)
+    root = jnp.where(design.aliased[..., None, :], 0, basis)
+    unit_stderr = contrasts.lengths(fit, root, fit.root_sizes)
+    fixed = (unit_stderr == 0)[..., None] & ~design.aliased[..., None, :]
+
+    change = matvec(hypothesis.fit.design.root, matvec(axes.rows.mT, along))
+    coef = response.coef - change
+    terms = jnp.abs(response.coef) + fit.root_sizes * row_sum(jnp.abs(along))[..., None]
+    vanished = (unit_stderr == 0) & (
+        jnp.abs(coef) <= estimable_tolerance(coef.dtype) * terms
+    )
+    coef -= lax.stop_gradient(jnp.where(vanished, coef, 0))
+    added = row_sum((along / response.scale[..., None]) ** 2)
+    rss = jnp.where(hypothesis.fit.exact & null, 0, response.rss + added)
+    return fit._replace(
+        design=design._replace(basis=jnp.where(fixed, 0, basis), unit_stderr=unit_stderr),
+        response=response._replace(
+            coef=nan_where(undefined[..., None], coef), rss=nan_where(undefined, rss)
+        ),
+    )
+
+
+def _overall(fit: Estimates) -> Float[Array, "*batch p p"]:
+    """Rows that vanish where the kept coefficients give a constant mean, or else none."""
+    design = fit.design
+    kept = ~design.aliased
+    index = jnp.arange(kept.shape[-1])
+    eye = fit.cast(index[:, None] == index)
+    first = design.constant & (jnp.cumsum(design.constant, -1) == 1)
+    # If the constant column is aliased, its null vector says which others sum to it.
+    through = matvec(design.basis, fit.cast(first & design.aliased))
+    ones = jnp.where(kept, first + through, 0)
+    weight = lax.stop_gradient(jnp.abs(ones) / nonzero(fit.root_sizes))
+    pivot = weight == weight.max(-1, keepdims=True, initial=0)
+    pivot &= jnp.cumsum(pivot, -1) == 1
+    ratio = ones / nonzero(row_sum(jnp.where(pivot, ones, 0)))[..., None]
+    return jnp.where(kept[..., None], eye - ratio[..., None] * pivot[..., None, :], 0)
+
+
+def _whiten(sandwich: Sandwich, axes: Orthonormal) -> tuple[Array, Array]:
+    """`inv(L)`, where `L @ L.T` is the covariance along the `axes`; whether it is singular."""
+    covariance = matmul(matmul(axes.rows, sandwich.meat), axes.rows.mT)
+    *batch, k, _ = covariance.shape
+    if k == 0:
+        return covariance, jnp.zeros(batch, bool)
+    covariance += jnp.eye(k, dtype=covariance.dtype) * ~axes.kept[..., None]
+    flat = small.batch_last(covariance.reshape(-1, k, k))
+    matrix, _ = small.eliminate(flat, k, lambda j, column, pivot: pivot > 0)
+    steps = small.unit_upper(matrix).T.reshape(covariance.shape)
+    pivots = small.diagonal(matrix).T.reshape(*batch, k)
+    directions = matmul(steps, axes.rows)
+    squares = nonzero(row_sum(directions * directions))
+    unusable = sandwich.unusable(directions / sqrt(squares)[..., None], pivots / squares)
+    whitener = steps / jnp.sqrt(jnp.where(unusable, 1, pivots))[..., None]
+    return whitener, (unusable & axes.kept).any(-1)

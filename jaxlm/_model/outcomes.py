@@ -1,0 +1,147 @@
+"""What tests, regions and diagnostics return: frozen pytrees that print as tables."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import partial
+from typing import TYPE_CHECKING, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm._display import tables
+from jaxlm._inputs import arguments, precision
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._numerics.small import matmul, matvec, row_sum
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class _Table:
+    """Prints a row for each entry of its public fields, which have one shape."""
+
+    def __repr__(self) -> str:
+        fields = {name: a for name, a in vars(self).items() if not name.startswith("_")}
+        return tables.render(type(self).__name__, fields)
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class TTest(_Table):
+    """Tests of single contrasts, from `Fit.t_test` or `Fit.z_test`.
+
+    Attributes:
+        estimate: `c @ coef`.
+        stderr: Its standard error.
+        statistic: `(estimate - value) / stderr`.
+        df: Degrees of freedom; infinite for a z test.
+        pvalue: For the chosen alternative.
+        log_pvalue: Its natural logarithm, right even where it underflows.
+    """
+
+    estimate: Float[Array, "*shape"]
+    stderr: Float[Array, "*shape"]
+    statistic: Float[Array, "*shape"]
+    df: Float[Array, "*shape"]
+    pvalue: Float[Array, "*shape"]
+    log_pvalue: Float[Array, "*shape"]
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class FTest(_Table):
+    """Joint tests, from `Fit.f_test` or `Fit.lr_test`.
+
+    Attributes:
+        statistic: F; chi-squared if sigma is known; or twice the log-likelihood ratio.
+        df_num: How many rows of the hypothesis are independent.
+        df_den: Degrees of freedom of the variance; infinite if it is known.
+        pvalue: The upper tail.
+        log_pvalue: Its natural logarithm, right even where it underflows.
+    """
+
+    statistic: Float[Array, "*batch"]
+    df_num: Int[Array, "*batch"]
+    df_den: Float[Array, "*batch"]
+    pvalue: Float[Array, "*batch"]
+    log_pvalue: Float[Array, "*batch"]
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Influence(_Table):
+    """How much each row matters to a fit, from `influence`. Laid out like `y`.
+
+    Attributes:
+        leverage: The diagonal of the hat matrix.
+        standardized: Residuals over their standard errors.
+        studentized: The same, with sigma estimated from the other rows.
+        cooks_distance: How far the coefficients move without the row.
+    """
+
+    leverage: Float[Array, "*shape"]
+    standardized: Float[Array, "*shape"]
+    studentized: Float[Array, "*shape"]
+    cooks_distance: Float[Array, "*shape"]
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Region(_Table):
+    """Confidence ellipsoids for `A @ coef`, from `Fit.conf_region`.
+
+    Attributes:
+        center: The estimate of `A @ coef`.
+    """
+
+    center: Float[Array, "*batch k"]
+    _to_ball: Float[Array, "*batch k k"]
+    _from_ball: Float[Array, "*batch k k"]
+
+    def contains(self, point: Float[ArrayLike, "*#batch k"]) -> Bool[Array, "*batch"]:
+        """Whether each region holds `point`; false where the region is undefined.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.conf_region().contains([[0, 1], [9, 9]]).tolist()
+            [True, False]
+        """
+        point = real_array("point", point)
+        arguments.check_point(point.shape, self.center.shape)
+        return precision.call(_contains, self.center.dtype, self, point)
+
+    def boundary(self, points: int = 200) -> Float[Array, "*batch points 2"]:
+        """A closed curve around each region of two dimensions.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.conf_region().boundary().shape
+            (200, 2)
+        """
+        if self.center.shape[-1] != 2:
+            raise ValueError(
+                f"`boundary` needs a region of 2 dimensions, but this has "
+                f"{self.center.shape[-1]}. Pass `conf_region` an `A` with two rows."
+            )
+        points = arguments.read_count("points", points)
+        return precision.run(_boundary, self.center.dtype, self, points=points)
+
+
+@jax.jit
+def _contains(region: Region, point: Array) -> Array:
+    inside = matvec(region._to_ball, point.astype(region.center.dtype) - region.center)
+    return row_sum(inside * inside) <= 1
+
+
+@partial(jax.jit, static_argnames="points")
+def _boundary(region: Region, *, points: int) -> Array:
+    angle = np.linspace(0, 2 * np.pi, points)
+    circle = jnp.asarray(np.c_[np.cos(angle), np.sin(angle)], region.center.dtype)
+    return region.center[..., None, :] + matmul(circle, region._from_ball.mT)

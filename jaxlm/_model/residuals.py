@@ -1,0 +1,103 @@
+"""The rows of a fitted dataset, in the coordinates in which the design is orthonormal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlm._model.estimates import Estimates
+from jaxlm._numerics.small import einsum, matvec, row_sum
+from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+T = TypeVar("T")
+
+# How many values the rows of the responses that are taken together may hold.
+_VALUES_AT_ONCE = 1 << 20
+
+
+class Residuals(NamedTuple):
+    """One response's rows. A row that is absent, or not finite, has weight 0.
+
+    Attributes:
+        rows: The design times the root of `inv(X'WX)`, not weighted.
+        values: Residuals in units of the response's `scale`, not weighted.
+        weights: Inverse variances.
+        leverage: The diagonal of the hat matrix.
+        rounding: The error that the leverage may have.
+    """
+
+    rows: Float[Array, "*batch n p"]
+    values: Float[Array, "*batch n"]
+    weights: Float[Array, "*batch n"]
+    leverage: Float[Array, "*batch n"]
+    rounding: Float[Array, "*batch n"]
+
+    @classmethod
+    def of(
+        cls, fit: Estimates, X: Array, y: Array, weights: Float[Array, "*batch n"] | None
+    ) -> "Residuals":
+        """`fit` is harmless: it holds no NaN."""
+        design, scale = fit.design, fit.response.scale[..., None]
+        reach = lax.stop_gradient(matvec(jnp.abs(X), design.unit_stderr))
+        finite = jnp.isfinite(reach * reach)
+        X = jnp.where(finite[..., None], X, 0)
+        usable = finite & jnp.isfinite((y / scale) ** 2)
+        weights = jnp.ones_like(y) if weights is None else weights
+        weights = jnp.where(usable & (weights >= 0) & (weights < jnp.inf), weights, 0)
+        values = (jnp.where(usable, y, 0) - matvec(X, fit.response.coef)) / scale
+        rows = einsum("...np,...pi->...ni", X, design.root)
+        cancelled = jnp.where(finite, reach, 0) * lax.stop_gradient(jnp.sqrt(weights))
+        rounding = growth_limit(X.dtype) * jnp.finfo(X.dtype).eps
+        rounding += rank_tolerance(X.dtype) * cancelled
+        return cls(rows, values, weights, weights * row_sum(rows * rows), rounding)
+
+    @property
+    def lone(self) -> Bool[Array, "*batch n"]:
+        """Rows of leverage 1, whose residual is 0 whatever their response."""
+        return self.leverage > jnp.maximum(1 - self.rounding, 0.5)
+
+    @property
+    def spare(self) -> Float[Array, "*batch n"]:
+        """One minus the leverage, or 1 where that is 0."""
+        return jnp.where(self.lone, 1, 1 - self.leverage)
+
+
+def each_response(
+    function: Callable[..., T],
+    fit: Estimates,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    *per_row: Array | None,
+) -> T:
+    """`function(fit, residuals, *per_row)` for each response, a few at a time.
+
+    The data are laid out as `jaxlm.fit` takes them. The results have the axes of the fit first.
+    """
+    fit, axis = fit.harmless()[0], X.ndim - 2
+    X, y, weights = jax.tree.map(fit.cast, (X, y, weights))
+    if y.ndim < X.ndim:
+        return function(fit, Residuals.of(fit, X, y, weights), *per_row)
+
+    rows = jax.tree.map(
+        lambda a: a.mT if a.ndim == X.ndim else a[..., None, :], (y, weights)
+    )
+    leaves, structure = jax.tree.flatten((fit, *rows))
+    leaves, q = [jnp.moveaxis(a, axis, 0) for a in leaves], y.shape[-1]
+
+    def one(own: list[Array | None]) -> T:
+        merged = (a[0] if b is None else b for a, b in zip(leaves, own, strict=True))
+        fit, y, weights = structure.unflatten(merged)
+        return function(fit, Residuals.of(fit, X, y, weights), *per_row)
+
+    own = [a if len(a) == q else None for a in leaves]
+    at_once = max(_VALUES_AT_ONCE // max(X.size, 1), 1)
+    results = jax.vmap(one)(own) if q <= at_once else lax.map(one, own, batch_size=at_once)
+    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, axis), results)

@@ -1,0 +1,66 @@
+"""Covariances that hold whatever the rows' variances, or with dependence in clusters."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlm._model.estimates import Estimates, Sandwich
+from jaxlm._model.residuals import Residuals
+from jaxlm._numerics.small import anywhere, einsum, row_sum
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+KINDS = ("HC0", "HC1", "HC2", "HC3")
+
+
+def sandwich(
+    fit: Estimates,
+    residuals: Residuals,
+    clusters: Int[Array, "*batch n"] | None,
+    *,
+    kind: str,
+) -> Sandwich:
+    """The covariance of one response. `clusters` are numbered from 0, below `n`."""
+    rows, lone, weights = residuals.rows, residuals.lone, residuals.weights
+    # A row of leverage 1 tells nothing of its variance. The rest are as without it.
+    n = fit.cast(fit.design.nobs - lone.sum(-1))
+    df = fit.design.nobs - fit.rank
+    pulls = jnp.where(lone, 0, weights * residuals.values)
+    floor = 16 * (fit.response.rounding / fit.response.scale) ** 2 / jnp.maximum(n, 1)
+
+    if clusters is None:
+        shrink = {"HC2": jnp.sqrt(residuals.spare), "HC3": residuals.spare}.get(kind, 1)
+        scores = rows * (pulls / shrink)[..., None]
+        factor = n / fit.df_resid if kind == "HC1" else jnp.ones_like(n)
+    else:
+        scores = _cluster_sums(rows * pulls[..., None], clusters)
+        members = ((weights > 0) & ~lone).astype(jnp.int32)[..., None]
+        count = (_cluster_sums(members, clusters) > 0).sum((-2, -1), jnp.int32)
+        df = count - 1
+        factor = count / fit.cast(jnp.maximum(df, 1)) * (n - 1) / fit.df_resid
+        # The scores sum to 0 but for the error in the coefficients.
+        floor += 4 * row_sum(scores.sum(-2) ** 2)
+
+    def lone_directions() -> Array:
+        marked = jnp.where(lone, weights / residuals.rounding, 0)
+        return lax.stop_gradient(_gram(rows * jnp.sqrt(marked)[..., None]))
+
+    meat = _gram(scores) * factor[..., None, None]
+    form = lax.cond(anywhere(lone), lone_directions, lambda: jnp.zeros_like(meat))
+    floor = jnp.where(df > 0, lax.stop_gradient(floor * factor), jnp.inf)
+    return Sandwich(meat, floor, form, jnp.broadcast_to(df, floor.shape))
+
+
+def _gram(rows: Float[Array, "*batch n p"]) -> Float[Array, "*batch p p"]:
+    return einsum("...ni,...nj->...ij", rows, rows)
+
+
+def _cluster_sums(values: Float[Array, "*batch n p"], clusters: Array) -> Array:
+    def one(values: Array, clusters: Array) -> Array:
+        return jnp.zeros_like(values).at[clusters].add(values)
+
+    return jnp.vectorize(one, signature="(n,p),(n)->(n,p)")(values, clusters)
