@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, problems
+from benchmarks import contenders, inference, problems
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
 from benchmarks.problems import Problem, Shape
 from benchmarks.timing import race, seconds
@@ -100,6 +100,8 @@ def main() -> None:
         "deficient": partial(compare, problems.deficient, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
         "costs": costs,
+        "tests": inference.tests,
+        "diagnostics": inference.diagnostics,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import jax
+import matplotlib
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -18,6 +19,7 @@ PAGES = [
 @pytest.fixture(autouse=True)
 def _as_a_script(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
     before = jax.config.jax_enable_x64
     yield
     jax.config.update("jax_enable_x64", before)
@@ -37,3 +39,21 @@ def test_quickstart(capsys):
     printed = capsys.readouterr().out
     assert "speed         3.9324     0.4155   9.464 1.49e-12 ***" in printed
     assert "100,000 fits" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        # Closed forms: 1 / sqrt(Sxx), and sqrt(0.2) over the gap between the halves.
+        ("gauss_markov", r"squares: .* deviation 0\.73\n.*halves: .* deviation 0\.9[56]"),
+        ("collinearity", r"estimate +stderr"),
+        ("power_curves", r"z test: .* within 0\.0[01]\d\nt test: .* within 0\.0[01]"),
+        # sandwich::vcovHC(lm(dist ~ speed, cars))
+        ("bootstrap", r"bootstrap 0\.4\d, HC3 0\.43"),
+    ],
+)
+def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))
+
+    assert re.search(finding, capsys.readouterr().out)
+    assert Path(f"{name}.png").stat().st_size > 10_000

@@ -58,7 +58,7 @@ def read_rows(name: str, value: ArrayLike, p: int) -> AnyArray:
 
 def read_finite(name: str, value: ArrayLike) -> AnyArray:
     array = real_array(name, value)
-    if not is_traced(array) and not np.isfinite(array).all():
+    if not is_traced(array) and not np.isfinite(np.asarray(array)).all():
         raise ValueError(f"`{name}` holds NaN or infinity. Pass finite numbers.")
     return array
 

@@ -10,7 +10,7 @@ from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_missing, is_traced
 
 
 def number_labels(name: str, value: ArrayLike, rows: tuple[int, ...]) -> AnyArray:
-    """Each dataset's labels as numbers from 0, below its count of rows; -1 where missing."""
+    """Each dataset's labels as numbers from 0 to below `n`; -1 where missing."""
     labels = value if is_traced(value) else np.ma.asarray(value)
     if labels.shape not in (rows, rows[-1:]):
         raise ValueError(

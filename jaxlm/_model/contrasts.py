@@ -1,4 +1,4 @@
-"""Linear combinations of the coefficients, each taken alone: errors, tests and intervals."""
+"""Linear combinations of the coefficients, each alone: errors, tests and intervals."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Contrasts(NamedTuple):
         C: Float[Array, "*batch k p"] | None = None,
         sigma: Float[Array, "*batch"] | None = None,
     ) -> "Contrasts":
-        """Without `C`, the coefficient table. A known `sigma` replaces the estimated one."""
+        """Without `C`, the coefficient table. A known `sigma` replaces its estimate."""
         fit, failed = fit.harmless()
         design, response = fit.design, fit.response
         if C is None:
@@ -131,7 +131,7 @@ def single_tests(
 def lengths(
     fit: Estimates, directions: Float[Array, "*batch k p"], sizes: Float[Array, "*batch k"]
 ) -> Float[Array, "*batch k"]:
-    """Norms of `directions`, summed from terms of these `sizes`; 0 if a constraint fixes one."""
+    """Norms of `directions`, whose terms had these `sizes`; 0 where constraints fix one."""
     sizes = lax.stop_gradient(nonzero(sizes))
     squares = row_sum((directions / sizes[..., None]) ** 2)
     if fit.constraint:
@@ -148,7 +148,7 @@ def inestimable(
 
     def check() -> Array:
         parts = matmul(C, basis)
-        # A null vector is known to rounding on the fitted rows, and less well far from them.
+        # A null vector is known to rounding on the fitted rows, and less well far away.
         distance = jnp.linalg.norm(jnp.where(aliased, 0, parts), axis=-1, keepdims=True)
         terms = matmul(jnp.abs(C), jnp.abs(basis)) + distance
         return (aliased & (jnp.abs(parts) > estimable_tolerance(C.dtype) * terms)).any(-1)

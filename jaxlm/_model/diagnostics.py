@@ -13,7 +13,7 @@ from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import Influence
-from jaxlm._model.residuals import Residuals, each_response
+from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
 from jaxlm._numerics.small import nonzero
 
@@ -79,7 +79,7 @@ def _influence(plan: Plan, X: Array, y: Array, weights: Array | None) -> Influen
     fit = solve(X, y, weights, plan)
     failed = jnp.isnan(fit.response.rss)[..., None]
     result = jax.tree.map(
-        partial(nan_where, failed), each_response(_measures, fit, X, y, weights)
+        partial(nan_where, failed), over_rows(_measures, fit, X, y, weights)
     )
     return jax.tree.map(lambda a: a.mT, result) if y.ndim == X.ndim else result
 

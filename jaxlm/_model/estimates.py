@@ -97,7 +97,7 @@ class Estimates(NamedTuple):
         return (self.constraint or self.design).unit_stderr
 
     def harmless(self) -> tuple["Estimates", Bool[Array, "*batch"]]:
-        """The estimates with stand-ins for NaN, and the responses that could not be fitted."""
+        """The estimates with stand-ins for NaN, and the responses that failed."""
         dtype = self.response.rss.dtype
         safe = jax.tree.map(lambda a: stand_in(a) if a.dtype == dtype else a, self)
         return safe, jnp.isnan(self.response.rss)

@@ -16,7 +16,7 @@ from jaxlm._inputs.checks import read_data
 from jaxlm._inputs.labels import number_labels
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
-from jaxlm._model.residuals import each_response
+from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Plan, solve
 
@@ -63,19 +63,22 @@ def fit(
         checks.check_choice("cov", cov, robust.KINDS)
         if clusters is not None:
             raise ValueError(
-                f"`cov` is {cov!r}, but `clusters` chooses another covariance. Pass only one."
+                f"`cov` is {cov!r}, but `clusters` chooses a covariance too. Pass only one."
             )
     check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
     X, y, weights = read_data(X, y, weights)
     if clusters is not None:
-        cov, clusters = "cluster-robust", number_labels("clusters", clusters, X.shape[:-1])
+        clusters = number_labels("clusters", clusters, X.shape[:-1])
+    covariance = cov if clusters is None else "cluster-robust"
 
     drop, many = missing == "drop", y.ndim == X.ndim
     separate = many and drop and _gaps_may_differ(y)
     dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
     plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
-    estimates = precision.call(_fit, dtype, clusters, X, y, weights, plan=plan, cov=cov)
-    return Fit(estimates, many, weights is not None, cov)
+    estimates = precision.call(
+        _fit, dtype, clusters, X, y, weights, plan=plan, cov=covariance
+    )
+    return Fit(estimates, many, weights is not None, covariance)
 
 
 def add_intercept(
@@ -132,4 +135,4 @@ def _fit(
     if cov is None:
         return fit
     sandwich = partial(robust.sandwich, kind=cov)
-    return fit._replace(sandwich=each_response(sandwich, fit, X, y, weights, clusters))
+    return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))

@@ -13,16 +13,13 @@ from jaxlm._model import contrasts
 from jaxlm._model.estimates import Constraint, Estimates, Sandwich, nan_where, sqrt
 from jaxlm._model.outcomes import FTest, Region
 from jaxlm._numerics import quantiles, small, snedecor
+from jaxlm._numerics.blocks import blockwise
 from jaxlm._numerics.orthogonal import Orthonormal, orthonormalise
 from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
 from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
-
-# Past this many columns, the overall test is read from the sums of squares. That is
-# O(1), but loses digits of a small F statistic to the subtraction.
-_WIDE = 64
 
 
 class Hypothesis(NamedTuple):
@@ -70,8 +67,8 @@ class Hypothesis(NamedTuple):
         moved = response.rounding[..., None] * jnp.where(self.axes.kept, 1, tolerance)
         return tolerance * matvec(jnp.abs(self.axes.transform), terms) + moved
 
-    def discrepancy(self, b: Array) -> tuple[Array, Array, Array]:
-        """`A @ coef - b` along the axes; whether it is undefined; whether it is only rounding."""
+    def discrepancy(self, b: Array | float) -> tuple[Array, Array, Array]:
+        """`A @ coef - b` along the axes; whether it is undefined, or only rounding."""
         parts = matvec(self.axes.transform, matvec(self.A, self.fit.response.coef) - b)
         along, kept = jnp.where(self.axes.kept, parts, 0), self.axes.kept
         slack = estimable_tolerance(parts.dtype) * row_sum(jnp.abs(along))[..., None]
@@ -79,7 +76,7 @@ class Hypothesis(NamedTuple):
         return along, self.undefined | (large & ~kept).any(-1), ~large.any(-1)
 
     def whitener(self) -> tuple[Float[Array, "*batch k k"] | None, Bool[Array, "*batch"]]:
-        """What gives `discrepancy` a robust covariance of `scale**2 I`; whether nothing can."""
+        """What whitens `discrepancy` under a robust covariance; whether nothing can."""
         fit = self.fit
         unknown = fit.saturated | (self.df == 0)
         if not fit.sandwich:
@@ -98,13 +95,24 @@ def joint_test(
     likelihood_ratio: bool = False,
 ) -> FTest:
     """The F test, or the chi-squared test if `sigma` is known. No `b` stands for 0."""
-    plain = A is None and b is None and not (fit.sandwich or fit.constraint)
-    if plain and fit.response.coef.shape[-1] > _WIDE:
+    batch = fit.response.rss.shape
+    b = None if b is None else lax.broadcast_to_rank(b, len(batch) + 1)
+    sigma = None if sigma is None else lax.broadcast_to_rank(sigma, len(batch))
+    test = partial(_joint_test, A=A, likelihood_ratio=likelihood_ratio)
+    return blockwise(test, (fit, b, sigma), batch, _cost(fit))
+
+
+def _joint_test(
+    fit: Estimates,
+    b: Array | None,
+    sigma: Array | None,
+    A: Array | None,
+    likelihood_ratio: bool,
+) -> FTest:
+    if A is None and b is None and not (fit.sandwich or fit.constraint):
         fit, undefined = fit.harmless()
-        design, response = fit.design, fit.response
-        df = fit.cast(design.rank - design.has_constant)
-        whole = jnp.where(design.has_constant, response.centred, response.uncentred)
-        squares, null = jnp.maximum(whole - response.rss, 0), whole == 0
+        df = fit.cast(jnp.maximum(fit.rank - fit.design.has_constant, 0))
+        squares, null = fit.response.explained, fit.response.explained == 0
         undefined |= fit.saturated | (df == 0)
     else:
         hypothesis = Hypothesis.of(fit, A)
@@ -141,6 +149,11 @@ def joint_test(
 @jax.jit
 def region(fit: Estimates, A: Float[Array, "k p"], log_alpha: Array) -> Region:
     """The values of `A @ coef` that the F test does not reject."""
+    each = partial(_region, A=A, log_alpha=log_alpha)
+    return blockwise(each, (fit,), fit.response.rss.shape, _cost(fit))
+
+
+def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
     hypothesis = Hypothesis.of(fit, A)
     fit, axes, df = hypothesis.fit, hypothesis.axes, nonzero(hypothesis.df)
     whitener, unknown = hypothesis.whitener()
@@ -187,13 +200,22 @@ def constrain(fit: Estimates, A: Array, b: Array) -> Estimates:
     )
     coef -= lax.stop_gradient(jnp.where(vanished, coef, 0))
     added = row_sum((along / response.scale[..., None]) ** 2)
-    rss = jnp.where(hypothesis.fit.exact & null, 0, response.rss + added)
+    added = jnp.where(hypothesis.fit.exact & null, 0, added)
     return fit._replace(
         design=design._replace(basis=jnp.where(fixed, 0, basis), unit_stderr=unit_stderr),
         response=response._replace(
-            coef=nan_where(undefined[..., None], coef), rss=nan_where(undefined, rss)
+            coef=nan_where(undefined[..., None], coef),
+            rss=nan_where(undefined, response.rss + added),
+            explained=response.explained - added,
         ),
     )
+
+
+def _cost(fit: Estimates) -> int:
+    """Bytes of temporaries for each response. A shared design is better taken once."""
+    *_, p = fit.response.coef.shape
+    shared = fit.design.nobs.shape != fit.response.rss.shape and not fit.sandwich
+    return 0 if shared else 2 * p * p * fit.response.coef.dtype.itemsize
 
 
 def _overall(fit: Estimates) -> Float[Array, "*batch p p"]:
@@ -214,7 +236,7 @@ def _overall(fit: Estimates) -> Float[Array, "*batch p p"]:
 
 
 def _whiten(sandwich: Sandwich, axes: Orthonormal) -> tuple[Array, Array]:
-    """`inv(L)`, where `L @ L.T` is the covariance along the `axes`; whether it is singular."""
+    """`inv(L)`, where `L @ L.T` is the covariance on the `axes`; whether that fails."""
     covariance = matmul(matmul(axes.rows, sandwich.meat), axes.rows.mT)
     *batch, k, _ = covariance.shape
     if k == 0:

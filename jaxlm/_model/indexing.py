@@ -33,8 +33,10 @@ def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
         else:
             shared = jax.tree.map(lambda a: _repeat(a, shape), shared)
     design, constraint = jax.tree.map(lambda a: a[(*shared_key, ...)], shared)
-    own = jax.tree.map(lambda a: a[(*key, ...)], (fit.response, fit.sandwich))
-    return Estimates(design, *own, constraint), many
+    response, sandwich = jax.tree.map(
+        lambda a: a[(*key, ...)], (fit.response, fit.sandwich)
+    )
+    return Estimates(design, response, sandwich, constraint), many
 
 
 def _repeat(array: Any, shape: tuple[int, ...]) -> Any:

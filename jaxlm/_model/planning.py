@@ -65,11 +65,10 @@ def power(
     b = arguments.read_right_side(b, A.shape, batch)
     if alternative != "two-sided" and A.shape[:-1] not in ((), (1,)):
         raise ValueError(
-            f"`alternative` is {alternative!r}, but `A` has {len(A)} rows, and a joint test "
-            "has no sides. Pass a single row."
+            f"`alternative` is {alternative!r}, but `A` has {len(A)} rows, and a joint "
+            "test has no sides. Pass a single row."
         )
-    alpha = arguments.read_probability("alpha", alpha, 0.05)
-    arrays = coef, sigma, X, A, b, alpha
+    arrays = coef, sigma, X, A, b, arguments.read_probability("alpha", alpha, 0.05)
     dtype = precision.working_dtype(X, coef, others=arrays)
     options = {"alternative": alternative, "known_sigma": bool(known_sigma)}
     return precision.call(_power, dtype, Plan.of(dtype, X), *arrays, **options)

@@ -64,7 +64,7 @@ def interval(
     *,
     many: bool,
 ) -> Array:
-    """Bounds for new responses, whose `weights` are laid out like them, or else for the mean."""
+    """Bounds for new responses, with `weights` laid out like them, or for the mean."""
     rows = Contrasts.of(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
     if weights is not None:
         weights = fit.cast(jnp.atleast_2d(weights).mT if many else weights)

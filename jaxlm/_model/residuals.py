@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates
+from jaxlm._numerics.blocks import blockwise
 from jaxlm._numerics.small import einsum, matvec, row_sum
 from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
 
@@ -18,12 +19,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# How many values the rows of the responses that are taken together may hold.
-_VALUES_AT_ONCE = 1 << 20
-
 
 class Residuals(NamedTuple):
-    """One response's rows. A row that is absent, or not finite, has weight 0.
+    """The rows of each fit. A row that is absent, or not finite, has weight 0.
 
     Attributes:
         rows: The design times the root of `inv(X'WX)`, not weighted.
@@ -45,7 +43,7 @@ class Residuals(NamedTuple):
     ) -> "Residuals":
         """`fit` is harmless: it holds no NaN."""
         design, scale = fit.design, fit.response.scale[..., None]
-        reach = lax.stop_gradient(matvec(jnp.abs(X), design.unit_stderr))
+        reach = lax.stop_gradient(row_sum(jnp.abs(X) * design.unit_stderr[..., None, :]))
         finite = jnp.isfinite(reach * reach)
         X = jnp.where(finite[..., None], X, 0)
         usable = finite & jnp.isfinite((y / scale) ** 2)
@@ -69,7 +67,7 @@ class Residuals(NamedTuple):
         return jnp.where(self.lone, 1, 1 - self.leverage)
 
 
-def each_response(
+def over_rows(
     function: Callable[..., T],
     fit: Estimates,
     X: Array,
@@ -77,27 +75,20 @@ def each_response(
     weights: Array | None,
     *per_row: Array | None,
 ) -> T:
-    """`function(fit, residuals, *per_row)` for each response, a few at a time.
+    """`function(fit, residuals, *per_row)` for all the fits, a few at a time.
 
-    The data are laid out as `jaxlm.fit` takes them. The results have the axes of the fit first.
+    The data are laid out as `jaxlm.fit` takes them. Results start with the fit's axes.
     """
     fit, axis = fit.harmless()[0], X.ndim - 2
     X, y, weights = jax.tree.map(fit.cast, (X, y, weights))
-    if y.ndim < X.ndim:
-        return function(fit, Residuals.of(fit, X, y, weights), *per_row)
+    cost = X.shape[-2] * X.shape[-1] * X.dtype.itemsize
+    if y.ndim == X.ndim:
+        y, weights = jax.tree.map(
+            lambda a: a.mT if a.ndim == axis + 2 else a[..., None, :], (y, weights)
+        )
+        X, per_row = jax.tree.map(lambda a: jnp.expand_dims(a, axis), (X, per_row))
 
-    rows = jax.tree.map(
-        lambda a: a.mT if a.ndim == X.ndim else a[..., None, :], (y, weights)
-    )
-    leaves, structure = jax.tree.flatten((fit, *rows))
-    leaves, q = [jnp.moveaxis(a, axis, 0) for a in leaves], y.shape[-1]
+    def block(fit: Estimates, X: Array, y: Array, weights: Array | None, *rest: Array) -> T:
+        return function(fit, Residuals.of(fit, X, y, weights), *rest)
 
-    def one(own: list[Array | None]) -> T:
-        merged = (a[0] if b is None else b for a, b in zip(leaves, own, strict=True))
-        fit, y, weights = structure.unflatten(merged)
-        return function(fit, Residuals.of(fit, X, y, weights), *per_row)
-
-    own = [a if len(a) == q else None for a in leaves]
-    at_once = max(_VALUES_AT_ONCE // max(X.size, 1), 1)
-    results = jax.vmap(one)(own) if q <= at_once else lax.map(one, own, batch_size=at_once)
-    return jax.tree.map(lambda a: jnp.moveaxis(a, 0, axis), results)
+    return blockwise(block, (fit, X, y, weights, *per_row), y.shape[:-1], cost)

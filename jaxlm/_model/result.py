@@ -376,6 +376,6 @@ class Fit(Attributes):
     def _need_equal_variances(self, what: str, remedy: str) -> None:
         if self._covariance:
             raise ValueError(
-                f"{what} needs equal variances, but this fit has {self._covariance} errors. "
-                f"{remedy}, or fit again without `cov` and `clusters`."
+                f"{what} needs equal variances, but this fit has {self._covariance} "
+                f"errors. {remedy}, or fit again without `cov` and `clusters`."
             )

@@ -9,6 +9,8 @@ from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
+from jaxlm._numerics.loops import even_split
+from jaxlm._numerics.rows import RUN
 from jaxlm._numerics.small import anywhere, einsum, row_sum
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ def sandwich(
     *,
     kind: str,
 ) -> Sandwich:
-    """The covariance of one response. `clusters` are numbered from 0, below `n`."""
+    """The covariance of each fit. `clusters` are numbered from 0, below `n`."""
     rows, lone, weights = residuals.rows, residuals.lone, residuals.weights
     # A row of leverage 1 tells nothing of its variance. The rest are as without it.
     n = fit.cast(fit.design.nobs - lone.sum(-1))
@@ -56,7 +58,12 @@ def sandwich(
 
 
 def _gram(rows: Float[Array, "*batch n p"]) -> Float[Array, "*batch p p"]:
-    return einsum("...ni,...nj->...ij", rows, rows)
+    """Summed in runs of rows, which is faster and rounds less."""
+    *batch, n, p = rows.shape
+    runs, length = even_split(max(n, 1), max(RUN, 4 * p))
+    rows = jnp.pad(rows, [(0, 0)] * len(batch) + [(0, runs * length - n), (0, 0)])
+    rows = rows.reshape(*batch, runs, length, p)
+    return lax.optimization_barrier(einsum("...ni,...nj->...ij", rows, rows)).sum(-3)
 
 
 def _cluster_sums(values: Float[Array, "*batch n p"], clusters: Array) -> Array:

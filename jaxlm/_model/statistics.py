@@ -146,15 +146,14 @@ def min_norm_coef(fit: Estimates) -> Float[Array, "*batch p"]:
 
 @_estimate
 def r_squared(fit: Estimates) -> Float[Array, "*batch"]:
-    undefined, unexplained = _unexplained(fit)
-    return nan_where(undefined, 1 - unexplained)
+    return nan_where(*_r_squared(fit))
 
 
 @_estimate
 def adj_r_squared(fit: Estimates) -> Float[Array, "*batch"]:
-    undefined, unexplained = _unexplained(fit)
-    ratio = (fit.design.nobs - fit.design.has_constant) / fit.df_resid
-    return nan_where(undefined | fit.saturated, 1 - unexplained * ratio)
+    undefined, share = _r_squared(fit)
+    slopes = fit.rank - fit.design.has_constant
+    return nan_where(undefined | fit.saturated, share - (1 - share) * slopes / fit.df_resid)
 
 
 @_estimate
@@ -180,12 +179,12 @@ def _pairs(flags: Bool[Array, "*batch p"]) -> Bool[Array, "*batch p p"]:
     return flags[..., None] | flags[..., None, :]
 
 
-def _unexplained(fit: Estimates) -> tuple[Array, Array]:
-    """Where R-squared is undefined, and one minus it elsewhere."""
+def _r_squared(fit: Estimates) -> tuple[Array, Array]:
+    """Where R-squared is undefined, and its value elsewhere."""
     design, response = fit.design, fit.response
-    total = jnp.where(design.has_constant, response.centred, response.uncentred)
-    share = response.rss / nonzero(total)
-    # Only a constraint can make a fit worse than its null model.
+    explained = response.explained
     if not fit.constraint:
-        share = jnp.where((design.rank <= design.has_constant) | (share > 1), 1, share)
-    return (total == 0) | ((response.centred == 0) & fit.exact), share
+        explained = jnp.where(design.rank > design.has_constant, explained, 0)
+    total = explained + response.rss
+    constant = ~response.varies & (fit.exact | design.has_constant)
+    return constant | (total == 0), explained / nonzero(total)

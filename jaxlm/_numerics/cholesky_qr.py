@@ -39,6 +39,7 @@ class Factored(NamedTuple):
         moments: What was measured of each column.
         frame: The coordinates of `factor`.
         factor: The solution.
+        fitted: The sums of squares of its fitted values.
         unfinished: Datasets whose solution is not to be used.
         better: The origin from which to read them next.
     """
@@ -47,6 +48,7 @@ class Factored(NamedTuple):
     moments: Moments
     frame: Frame
     factor: Factor
+    fitted: Float[Array, "q k"]
     unfinished: Bool[Array, " k"]
     better: Origin
 
@@ -93,7 +95,9 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
         return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
 
     frame, solved = lax.cond(thorough & anywhere(unsound), reveal, lambda: (frame, fast))
-    return Factored(origin, moments, frame, solved, misread | (hard & ~thorough), better)
+    fitted = total(frame.gram(raw, moments.finite)[:p, p:] * solved.coef)
+    unfinished = misread | (hard & ~thorough)
+    return Factored(origin, moments, frame, solved, fitted, unfinished, better)
 
 
 def _solve(gram: Float[Array, "m m k"], p: int, by_loop: bool) -> Factor:

@@ -24,14 +24,14 @@ def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     design, response = engine.solve(lax.stop_gradient(data), drop, tuning)
     values = (
         (design.basis, design.unit_stderr, design.log_weight),
-        (response.coef, response.rss, response.centred, response.uncentred),
+        (response.coef, response.rss, response.explained),
     )
-    (basis, unit_stderr, log_weight), (coef, rss, centred, uncentred) = jax.tree.map(
-        _graft, values, _formulas(data, (design, response))
+    (basis, unit_stderr, log_weight), (coef, rss, explained) = jax.tree.map(
+        graft, values, _formulas(data, (design, response))
     )
     return (
         design._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),
-        response._replace(coef=coef, rss=rss, centred=centred, uncentred=uncentred),
+        response._replace(coef=coef, rss=rss, explained=explained),
     )
 
 
@@ -64,9 +64,9 @@ def _formulas(
     gram = einsum("...ni,...nj->...ij", weights * z, z)
     effects = jnp.where(kept, einsum("...nq,...ni->...qi", weights * r, z), 0)
     gram, leaks = (jnp.where(kept.mT & columns, gram, 0) for columns in (kept, ~kept))
-    leaks = _graft(jnp.zeros_like(leaks), leaks)
+    leaks = graft(jnp.zeros_like(leaks), leaks)
     eye = jnp.broadcast_to(jnp.eye(z.shape[-1], dtype=z.dtype), gram.shape)
-    gram, effects = _graft(eye, gram), _graft(jnp.zeros_like(effects), effects)
+    gram, effects = graft(eye, gram), graft(jnp.zeros_like(effects), effects)
     step = lax.custom_linear_solve(
         partial(einsum, "...ij,...qj->...qi", gram), effects, _unchanged, symmetric=True
     )
@@ -79,17 +79,18 @@ def _formulas(
     squares = ((root / length[..., None]) ** 2).sum(-1)
     y = Y / scale
     mean = (weights * y).sum(-2, keepdims=True) / nonzero(weights.sum(-2, keepdims=True))
+    y -= design.has_constant[..., None, None] * mean
     log_weight = jnp.log(jnp.where(weights > 0, weights, 1)).sum((-2, -1))
+    rss = (weights * r * r).sum(-2) - (effects * step).sum(-1)
     return (root + null, length * jnp.sqrt(nonzero(squares)), log_weight), (
         einsum("...pi,...qi->...qp", basis, step) * scale.mT,
-        (weights * r * r).sum(-2) - (effects * step).sum(-1),
-        (weights * (y - mean) ** 2).sum(-2),
-        (weights * y * y).sum(-2),
+        rss,
+        (weights * y * y).sum(-2) - rss,
     )
 
 
 @jax.jit
-def _graft(value: Array, formula: Array) -> Array:
+def graft(value: Array, formula: Array) -> Array:
     """`value`, with the derivatives of `formula`: NaN where it is, unless they go unused.
 
     It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a
@@ -97,7 +98,7 @@ def _graft(value: Array, formula: Array) -> Array:
     derivatives stay right there. JAX 0.10 can transpose it only as a single array.
     """
     right_side = jnp.stack([value, jnp.ones_like(value)])
-    undefined = jnp.isnan(right_side)
+    undefined = jnp.stack([jnp.isnan(value), jnp.zeros_like(value, bool)])
     return lax.custom_linear_solve(
         lambda unknowns: jnp.stack([unknowns[0] - formula * unknowns[1], unknowns[1]]),
         right_side,

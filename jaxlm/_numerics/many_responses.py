@@ -102,4 +102,5 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         jnp.where(done, rss, jnp.nan) / size,
         (about_mean - drift * drift / weight) / size,
         uncentred / size,
+        total(jnp.where(frame.anchor[:, None], 0, effects * effects)) / size,
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
@@ -13,6 +12,8 @@ from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
+
+_FEW = 5
 
 
 class Orthonormal(NamedTuple):
@@ -45,24 +46,47 @@ def orthonormalise(
     rows: Float[Array, "*batch k p"], sizes: Float[Array, "*batch k"]
 ) -> Orthonormal:
     """Take the `rows` in order. Each is known to a rounding of its entry in `sizes`."""
-    k, p = rows.shape[-2:]
-    index, inverse = np.arange(k), 1 / nonzero(lax.stop_gradient(sizes))
+    k, inverse = rows.shape[-2], 1 / nonzero(lax.stop_gradient(sizes))
     eye = jnp.broadcast_to(jnp.eye(k, dtype=rows.dtype), (*rows.shape[:-1], k))
+    result = Orthonormal(rows * inverse[..., None], eye, jnp.zeros(rows.shape[:-1], bool))
+    if k:
+        result = _written_out(result) if k <= _FEW else _by_loop(result)
+    return result._replace(transform=result.transform * inverse[..., None, :])
+
+
+def _written_out(start: Orthonormal) -> Orthonormal:
+    """A loop would rewrite all the matrices of a large batch at each step."""
+    done = []
+    for row, combination in zip(*(jnp.unstack(a, axis=-2) for a in start[:2]), strict=True):
+        for earlier, its_combination, _ in done:
+            share = row_sum(row * earlier)[..., None]
+            row, combination = row - share * earlier, combination - share * its_combination
+        done.append(_normalise(row, combination))
+    rows, transform = (jnp.stack([step[i] for step in done], -2) for i in range(2))
+    return Orthonormal(rows, transform, row_sum(rows * rows) > 0)
+
+
+def _by_loop(start: Orthonormal) -> Orthonormal:
+    index = jnp.arange(start.kept.shape[-1])
 
     def step(state: Orthonormal, j: Array) -> tuple[Orthonormal, None]:
-        row, combination = (lax.dynamic_index_in_dim(a, j, -2, False) for a in state[:2])
-        square, size = row_sum(row * row), row_sum(jnp.abs(combination))
-        keep = square > (estimable_tolerance(rows.dtype) * size) ** 2
-        scale = 1 / jnp.where(keep, jnp.sqrt(jnp.where(keep, square, 1)), size)[..., None]
-        row, combination = row * scale * keep[..., None], combination * scale
-        shares = jnp.where(index > j, matvec(state.rows, row), 0)[..., None]
-        rest = (
-            jnp.where((index == j)[:, None], b[..., None, :], a - shares * b[..., None, :])
-            for a, b in ((state.rows, row), (state.transform, combination))
+        *finished, keep = _normalise(
+            *(lax.dynamic_index_in_dim(a, j, -2, False) for a in state[:2])
         )
-        return Orthonormal(*rest, jnp.where(index == j, keep[..., None], state.kept)), None
+        shares = jnp.where(index > j, matvec(state.rows, finished[0]), 0)[..., None]
+        rows, transform = (
+            jnp.where((index == j)[:, None], b[..., None, :], a - shares * b[..., None, :])
+            for a, b in zip(state[:2], finished, strict=True)
+        )
+        return Orthonormal(
+            rows, transform, state.kept | ((index == j) & keep[..., None])
+        ), None
 
-    result = Orthonormal(rows * inverse[..., None], eye, jnp.zeros(rows.shape[:-1], bool))
-    if k and p:
-        result, _ = lax.scan(step, result, index)
-    return result._replace(transform=result.transform * inverse[..., None, :])
+    return lax.scan(step, start, index)[0]
+
+
+def _normalise(row: Array, combination: Array) -> tuple[Array, Array, Array]:
+    square, size = row_sum(row * row), row_sum(jnp.abs(combination))
+    keep = square > (estimable_tolerance(row.dtype) * size) ** 2
+    scale = 1 / jnp.where(keep, jnp.sqrt(jnp.where(keep, square, 1)), size)[..., None]
+    return row * scale * keep[..., None], combination * scale, keep

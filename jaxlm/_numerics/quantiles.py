@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 _NEWTON_STEPS = 10
-_SLOTS = 256
+_SLOTS = 32
 
 
 def critical_value(
@@ -44,14 +44,14 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
 def _once_each(problems: Float[Array, "*shape 3"]) -> Float[Array, "*shape"]:
     """Solve each distinct problem once: a large batch has few degrees of freedom."""
     flat = problems.reshape(-1, 3)
-    if len(flat) <= _SLOTS:
+    if len(flat) <= 8 * _SLOTS:
         return _newton(*flat.T).reshape(problems.shape[:-1])
 
     bits = lax.bitcast_convert_type(flat.astype(jnp.float32), jnp.uint32)
     index = jnp.arange(len(flat), dtype=jnp.int32)
     mixed = (bits[:, 0] * 31 + bits[:, 1]) * 131 + bits[:, 2]
     # The table grows with the batch, so that the rounds stay few if all differ.
-    slots = max(_SLOTS, len(flat) // 64)
+    slots = max(_SLOTS, len(flat) // 256)
     slot = ((mixed % 2_147_483_647) % slots).astype(jnp.int32)
 
     def solve_some(state: tuple[Array, Array]) -> tuple[Array, Array]:

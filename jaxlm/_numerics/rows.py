@@ -24,7 +24,7 @@ P = TypeVar("P")
 T = TypeVar("T")
 
 # Rounding error grows with the length of a running sum, so rows are summed in runs.
-_RUN = 512
+RUN = 512
 
 
 class Data(NamedTuple):
@@ -166,7 +166,7 @@ class Rows:
         """All the rows, as `prepare` leaves them."""
         n, k, m = self.n, len(self.members), self.p + self.q
         steps, span = even_split(n, max(self.capacity // k, 4 * self.p))
-        runs, length = even_split(span, max(_RUN, 4 * min(m, 2 * self.p)))
+        runs, length = even_split(span, max(RUN, 4 * min(m, 2 * self.p)))
 
         def read(step: ArrayLike) -> P:
             starts = (step * runs + np.arange(runs, dtype=np.int32)) * length

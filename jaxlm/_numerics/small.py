@@ -93,9 +93,10 @@ def matmul(
     a: Float[Array, "*#batch i j"], b: Float[Array, "*#batch j l"]
 ) -> Float[Array, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
-    if a.shape[-1] > _SHORT_SUM:
+    if not 0 < a.shape[-1] <= _SHORT_SUM:
         return einsum("...ij,...jl->...il", a, b)
-    return row_sum(a[..., :, None, :] * b.mT[..., None, :, :])
+    pairs = zip(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-2), strict=True)
+    return functools.reduce(jnp.add, (u[..., None] * v[..., None, :] for u, v in pairs))
 
 
 def matvec(

@@ -55,10 +55,8 @@ def _tail(f: Array, a: Array, b: Array) -> tuple[Array, Array]:
     # The fraction converges for the tail that does not hold the mean, and nearly so beyond.
     x, y, distance = x0 / spread, y0 * (positive / spread), b * x0 * excess
     upper = distance > x - y
-    fraction = _fraction(
-        *(jnp.where(upper, u, v) for u, v in ((a, b), (b, a), (x, y), (y, x))),
-        jnp.where(upper, distance, -distance),
-    )
+    a, b, x, y = (jnp.where(upper, u, v) for u, v in ((a, b), (b, a), (x, y), (y, x)))
+    fraction = _fraction(a, b, x, y, jnp.where(upper, distance, -distance))
     direct = log_factor - jnp.log(fraction)
     other = jnp.log1p(-jnp.exp(direct))
     value = jnp.where(upper, direct, jnp.where(f == 0, 0, other))
@@ -85,10 +83,13 @@ def _positive(f: Array) -> Array:
 def _fraction(a: Array, b: Array, x: Array, y: Array, distance: Array) -> Array:
     """`x**a y**b / (B(a, b) I_x(a, b))`, where `distance = a y - b x`."""
     digits = -math.log(jnp.finfo(a.dtype).eps) / 36
-    # It converges like a Bessel function at the mean, and like `erfc` further out.
+    # These depths for full precision are empirical: the tests hold them to mpmath.
     variance = 1 / (1 / a + 1 / b)
-    central = 9 * digits * jnp.cbrt(variance)
-    depth = 4 + 64 * digits**2 + jnp.fmin(central, 400 * variance / distance**2)
+    central = 9 * digits * jnp.sqrt(jnp.sqrt(variance * jnp.sqrt(variance)))
+    depth = jnp.minimum(
+        64 * digits**2, 10 * digits * jnp.sqrt((a + b + 2) / (variance + 1))
+    )
+    depth += 4 + jnp.fmin(central, 400 * variance / distance**2)
     depth = jnp.where(jnp.isnan(distance), 0, jnp.ceil(depth / _UNROLL)).astype(jnp.int32)
     deepest = depth.max(initial=0)
 

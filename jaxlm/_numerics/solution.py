@@ -57,16 +57,17 @@ class ResponseSolution(NamedTuple):
         coef: Coefficients, 0 where aliased.
         scale: About the norm of the response; a constant for derivatives.
         rss: Residual sum of squares, 0 if it is only rounding error.
-        centred: Sum of squares about the mean, likewise.
-        uncentred: Sum of squares about zero.
+        explained: What the fit takes from the sum of squares about the mean, or about
+            zero if no column is constant; likewise.
+        varies: Whether the response differs from row to row by more than rounding.
         rounding: Norm of a residual that rounding alone could leave.
     """
 
     coef: Float[Array, "*batch p"]
     scale: Float[Array, "*batch"]
     rss: Float[Array, "*batch"]
-    centred: Float[Array, "*batch"]
-    uncentred: Float[Array, "*batch"]
+    explained: Float[Array, "*batch"]
+    varies: Bool[Array, "*batch"]
     rounding: Float[Array, "*batch"]
 
 
@@ -108,7 +109,7 @@ def finish_riders(factored: Factored) -> ResponseSolution:
     coef = -factored.frame.to_original(factor.residual_vectors())[:p]
     rss = jnp.where(moments.finite[p:], factor.rss, jnp.nan)
     unit = moments.inverse_length[p:] ** 2
-    sums = moments.centred[p:] * unit, moments.uncentred[p:] * unit
+    sums = moments.centred[p:] * unit, moments.uncentred[p:] * unit, factored.fitted
     return finish_responses(factored, coef, 1 / factored.inverse_length[p:], rss, *sums)
 
 
@@ -119,19 +120,28 @@ def finish_responses(
     rss: Float[Array, "q k"],
     centred: Float[Array, "q k"],
     uncentred: Float[Array, "q k"],
+    fitted: Float[Array, "q k"],
 ) -> ResponseSolution:
-    """Leave unit length, and set sums of squares at rounding level to zero."""
+    """Leave unit length, and set sums of squares at rounding level to zero.
+
+    The sums of squares are the response's, then that of its `fitted` values in the frame.
+    """
     p, tolerance = len(coef), exact_tolerance(coef.dtype)
     rounding = tolerance * (1 + total(jnp.abs(coef)))
     good = factored.good & jnp.isfinite(rss + rounding)
-    coef = jnp.where(
-        coef == 0, 0, coef * scale * factored.inverse_length[:p, None]
-    )  # Not -0.
+    rss = jnp.where(rss <= rounding**2, 0, rss)
+    varies, constant = centred > tolerance**2, factored.moments.constant[:p].any(0)
+    whole = jnp.where(constant, jnp.where(varies, centred, 0), uncentred)
+    # A small explained sum would lose its digits in the subtraction.
+    direct = (factored.frame.anchor.any(0) == constant) & (2 * rss > whole)
+    explained = jnp.maximum(jnp.where(direct, fitted, whole - rss), 0)
+    # Selecting the zeros keeps them from turning into -0.
+    coef = jnp.where(coef == 0, 0, coef * scale * factored.inverse_length[:p, None])
     return ResponseSolution(
         coef=jnp.where(good, coef, jnp.nan).T,
         scale=scale.T,
-        rss=jnp.where(good, jnp.where(rss <= rounding**2, 0, rss), jnp.nan).T,
-        centred=jnp.where(centred <= tolerance**2, 0, centred).T,
-        uncentred=uncentred.T,
+        rss=jnp.where(good, rss, jnp.nan).T,
+        explained=explained.T,
+        varies=varies.T,
         rounding=(rounding * scale).T,
     )

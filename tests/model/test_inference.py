@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from references import problem
 
 import jaxlm
+from jaxlm._numerics import tuning
 
 R = json.loads((Path(__file__).parents[1] / "data/inference.json").read_text())
 X, NEW = (
@@ -173,7 +174,7 @@ def test_batches_responses_and_vmap_agree(x64):
 
 
 def test_many_responses_are_laid_out_like_y(monkeypatch):
-    monkeypatch.setattr("jaxlm._model.residuals._VALUES_AT_ONCE", 400)
+    monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=4000))
     Y = np.c_[np.random.default_rng(0).normal(size=(40, 6)), y]
     weights, expected = WEIGHTS["weighted"], R["weighted"]
 
@@ -188,13 +189,25 @@ def test_many_responses_are_laid_out_like_y(monkeypatch):
     )
 
 
-def test_the_overall_test_of_a_wide_design():
+@pytest.mark.parametrize("q", [1, 9])
+def test_a_tiny_overall_statistic_keeps_its_digits(q):
+    noise = y - X @ np.linalg.lstsq(X, y)[0]
+    signal = 1e-6 * (X[:, 1] - X[:, 1].mean())
+
+    fit = jaxlm.fit(X, np.repeat((noise + signal)[:, None], q, 1))
+
+    ratio = (signal @ signal) / (noise @ noise)
+    assert_allclose(fit.f_test().statistic, ratio * 36 / 3, rtol=1e-8)
+    assert_allclose(fit.r_squared, ratio / (1 + ratio), rtol=1e-8)
+
+
+def test_a_hypothesis_of_many_rows():
     X, y = problem(n=200, p=70)
-    fit = jaxlm.fit(X, y)
+
+    test = jaxlm.fit(X, y).f_test(np.eye(70)[[*range(1, 70), 5]])
 
     rss = np.linalg.lstsq(X, y)[1][0]
-    close(fit.f_test().statistic, (200 * y.var() - rss) / 69 / (rss / 130))
-    close(fit.f_test(np.eye(70)[1:]).statistic, fit.f_test().statistic)
+    close(test.statistic, (200 * y.var() - rss) / 69 / (rss / 130))
 
 
 def test_float32_stays_float32():

@@ -88,9 +88,9 @@ def test_cuda_program_has_no_callback_qr_or_tf32(monkeypatch, q):
 
     def loss(X, Y):
         fit = jaxlm.fit(X, Y)
-        return (
-            fit.pvalue.sum() + fit.conf_int().sum() + fit.cov.sum() + fit.predict(X).sum()
-        )
+        robust = jaxlm.fit(X, Y, cov="HC3")
+        results = fit.pvalue, fit.predict_interval(X), fit.cov, robust.f_test().pvalue
+        return sum(a.sum() for a in results)
 
     shapes = (jax.ShapeDtypeStruct((1000, 200, k), np.float32) for k in (6, q))
     export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda"])
