@@ -93,3 +93,12 @@ def digits(actual, expected):
         expected, abs(expected), 1
     )
     return -np.log10(np.maximum(error.max(), 1e-16))
+
+
+def differences(function, h):
+    def jacobian(s):
+        return np.stack(
+            [(function(s + e) - function(s - e)) / (2 * h) for e in h * np.eye(len(s))], -1
+        )
+
+    return jacobian

@@ -19,6 +19,7 @@ class Table(NamedTuple):
     tvalue: np.ndarray
     pvalue: np.ndarray
     aliased: np.ndarray
+    rss: np.ndarray
     sigma: np.ndarray
     df_resid: np.ndarray
     r_squared: np.ndarray
@@ -46,14 +47,13 @@ class Text(str):
 def render(
     table: Table, names: Sequence[str], overall: Overall | None, covariance: str | None
 ) -> Text:
-    """One fit, which has an `overall` test, or else a batch."""
-    lines = _single(table, names, overall) if overall else _overview(table, names)
+    lines = _overview(table, names) if table.sigma.ndim else _single(table, names, overall)
     if covariance:
         lines.append(f"Standard errors and tests: {covariance}")
     return Text("\n".join(line.rstrip() for line in lines))
 
 
-def _single(table: Table, names: Sequence[str], overall: Overall) -> list[str]:
+def _single(table: Table, names: Sequence[str], overall: Overall | None) -> list[str]:
     kept = ~table.aliased
     count = kept.sum()
     both = numbers.estimates(
@@ -75,26 +75,30 @@ def _single(table: Table, names: Sequence[str], overall: Overall) -> list[str]:
 
     note = f" ({len(kept) - count} not defined because of singularities)"
     (sigma,) = numbers.column([float(f"{table.sigma:.{_DIGITS}g}")], _DIGITS)
-    r2, adjusted, f = (
-        f"{r:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN").replace("inf", "Inf")
-        for r in (table.r_squared, table.adj_r_squared, overall.statistic)
-    )
-    test = (
-        f"F-statistic: {f} on {overall.df_num:.0f} and {overall.df_den:.0f} DF,  "
-        f"p-value: {numbers.pvalue(overall.pvalue, _DIGITS)}"
-    )
-    return [
+    r2, adjusted = map(_rounded, (table.r_squared, table.adj_r_squared))
+    lines = [
         "Coefficients:" + ("" if kept.all() else note),
         *lines,
         "",
         f"Residual standard error: {sigma} on {table.df_resid} degrees of freedom",
         f"Multiple R-squared:  {r2},\tAdjusted R-squared:  {adjusted}",
-        *([test] if overall.df_num else []),
-        *([_FAILED] if np.isnan(table.coef).any() else []),
     ]
+    if overall and overall.df_num:
+        lines.append(
+            f"F-statistic: {_rounded(overall.statistic)} on {overall.df_num:.0f} and "
+            f"{overall.df_den:.0f} DF,  p-value: {numbers.pvalue(overall.pvalue, _DIGITS)}"
+        )
+    if np.isnan(table.coef).any():
+        lines.append(
+            'The data hold NaN or infinity. Drop such rows, as missing="drop" does NaN.'
+        )
+    elif np.isnan(table.rss):
+        lines.append("The fit did not converge. Try another start, or fewer coefficients.")
+    return lines
 
 
-_FAILED = 'The data hold NaN or infinity. To leave out rows with NaN, pass missing="drop".'
+def _rounded(value: np.ndarray | float) -> str:
+    return f"{value:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN").replace("inf", "Inf")
 
 
 def _overview(table: Table, names: Sequence[str]) -> list[str]:
@@ -107,6 +111,7 @@ def _overview(table: Table, names: Sequence[str]) -> list[str]:
     columns = [*zip(*rows, strict=True), [*shares, "", ""]]
     problems = {
         "NaN or infinity in the data": np.isnan(table.coef).any(-1),
+        "no convergence": np.isnan(table.rss) & ~np.isnan(table.coef).any(-1),
         "aliased columns": table.aliased.any(-1),
         "no residual degrees of freedom": table.df_resid == 0,
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,9 @@ from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+# Gives a model's mean at some rows, and its Jacobian in the coefficients.
+Linearise = Callable[[Estimates, Array], tuple[Array, Array]]
 
 
 def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
@@ -40,22 +44,27 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
         ) from None
 
 
-@partial(jax.jit, static_argnames="many")
+def linear(fit: Estimates, X: Float[Array, "*batch m p"]) -> tuple[Array, Array]:
+    """`X @ coef`, or NaN for a row that the fitted design cannot estimate; and `X`."""
+    return jnp.where(inestimable(fit.design, X), jnp.nan, matvec(X, fit.response.coef)), X
+
+
+@partial(jax.jit, static_argnames=("many", "linearise"))
 def predict(
-    fit: Estimates, X: Float[Array, "*batch m p"], *, many: bool
+    fit: Estimates, X: Float[Array, "*batch m p"], *, many: bool, linearise: Linearise
 ) -> Float[Array, "*batch m"] | Float[Array, "*batch m q"]:
-    """`X @ coef`, or NaN for a row that the fitted design cannot estimate."""
-    X = fit.cast(X)[..., None, :, :] if many else fit.cast(X)
-    values = jnp.where(inestimable(fit.design, X), jnp.nan, matvec(X, fit.response.coef))
+    values, _ = linearise(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
     return values.mT if many else values
 
 
-@partial(jax.jit, static_argnames="many")
-def residuals(fit: Estimates, X: Array, y: Array, *, many: bool) -> Array:
-    return fit.cast(y) - predict(fit, X, many=many)
+@partial(jax.jit, static_argnames=("many", "linearise"))
+def residuals(
+    fit: Estimates, X: Array, y: Array, *, many: bool, linearise: Linearise
+) -> Array:
+    return fit.cast(y) - predict(fit, X, many=many, linearise=linearise)
 
 
-@partial(jax.jit, static_argnames="many")
+@partial(jax.jit, static_argnames=("many", "linearise"))
 def interval(
     fit: Estimates,
     X: Float[Array, "*batch m p"],
@@ -63,9 +72,11 @@ def interval(
     log_alpha: Array,
     *,
     many: bool,
+    linearise: Linearise,
 ) -> Array:
     """Bounds for new responses, with `weights` laid out like them, or for the mean."""
-    rows = Contrasts.of(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
+    values, jacobian = linearise(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
+    rows = Contrasts.of(fit, jacobian)._replace(estimate=values)
     if weights is not None:
         weights = fit.cast(jnp.atleast_2d(weights).mT if many else weights)
         noise = fit.harmless()[0].sigma[..., None] / jnp.sqrt(weights)

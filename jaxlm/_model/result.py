@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, final
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import jax
 import jax.core
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-@final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fit(Attributes):
@@ -217,9 +216,7 @@ class Fit(Attributes):
             >>> fit.predict(jaxlm.add_intercept([4, 10])).round(4).tolist()
             [5.5, 12.1]
         """
-        X = real_array("X", X)
-        prediction.prediction_shape(self.coef.shape, self._many, X.shape)
-        return self._call(prediction.predict, X, many=self._many)
+        return self._at_rows(prediction.predict, self._read_rows(X)[0])
 
     def predict_interval(
         self,
@@ -247,8 +244,7 @@ class Fit(Attributes):
             [[-0.623, 11.623]]
         """
         checks.check_choice("kind", kind, ("prediction", "confidence"))
-        X = real_array("X", X)
-        shape = prediction.prediction_shape(self.coef.shape, self._many, X.shape)
+        X, shape = self._read_rows(X)
         if kind == "prediction":
             self._need_equal_variances("A prediction interval", 'Pass kind="confidence"')
             if self._weighted and weights is None:
@@ -261,7 +257,7 @@ class Fit(Attributes):
         )
         noise = weights if kind == "prediction" else None
         log_alpha = arguments.read_level(level)
-        return self._call(prediction.interval, X, noise, log_alpha, many=self._many)
+        return self._at_rows(prediction.interval, X, noise, log_alpha)
 
     def residuals(
         self,
@@ -276,14 +272,13 @@ class Fit(Attributes):
             [-0.1, 0.8, -1.3, 0.6]
         """
         check_same_rows(X=X, y=y)
-        X, y = real_array("X", X), real_array("y", y)
-        shape = prediction.prediction_shape(self.coef.shape, self._many, X.shape)
+        (X, shape), y = self._read_rows(X), real_array("y", y)
         if y.shape != shape:
             raise ValueError(
                 f"`y` has shape {y.shape}, but the predictions for `X` have {shape}. Lay "
                 "it out like the response that was fitted."
             )
-        return self._call(prediction.residuals, X, y, many=self._many)
+        return self._at_rows(prediction.residuals, X, y)
 
     def summary(self, names: Sequence[str] | None = None) -> str:
         """The table that R's `summary` prints, or a short overview of a batch. Eager.
@@ -313,7 +308,7 @@ class Fit(Attributes):
             table = summary.Table(
                 *(np.asarray(getattr(self, f)) for f in summary.Table._fields)
             )
-            test = None if self.sigma.ndim else self.f_test()
+            test = None if self.sigma.ndim else self._overall_test()
         overall = test and summary.Overall(
             *(float(getattr(test, f)) for f in summary.Overall._fields)
         )
@@ -338,12 +333,27 @@ class Fit(Attributes):
         return True
 
     def __repr__(self) -> str:
-        return f"Fit(coef={self.coef!r})"
+        return f"{type(self).__name__}(coef={self.coef!r})"
 
     def _call(
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
         return precision.call(method, self.coef.dtype, self._estimates, *arrays, **options)
+
+    def _overall_test(self) -> FTest | None:
+        return self.f_test()
+
+    @property
+    def _linearise(self) -> prediction.Linearise:
+        return prediction.linear
+
+    def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
+        """New rows, and the shape of their predictions."""
+        X = real_array("X", X)
+        return X, prediction.prediction_shape(self.coef.shape, self._many, X.shape)
+
+    def _at_rows(self, method: Callable[..., Array], *arrays: AnyArray | None) -> Array:
+        return self._call(method, *arrays, many=self._many, linearise=self._linearise)
 
     def _test_each(
         self, c: ArrayLike, value: ArrayLike, sigma: AnyArray | None, alternative: str

@@ -183,8 +183,6 @@ def _r_squared(fit: Estimates) -> tuple[Array, Array]:
     """Where R-squared is undefined, and its value elsewhere."""
     design, response = fit.design, fit.response
     explained = response.explained
-    if not fit.constraint:
-        explained = jnp.where(design.rank > design.has_constant, explained, 0)
     total = explained + response.rss
     constant = ~response.varies & (fit.exact | design.has_constant)
     return constant | (total == 0), explained / nonzero(total)

@@ -21,13 +21,18 @@ from jaxlm._numerics.tuning import Tuning
 
 def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
-    design, response = engine.solve(lax.stop_gradient(data), drop, tuning)
+    return attach(data, engine.solve(lax.stop_gradient(data), drop, tuning))
+
+
+def attach(data: Data, solution: Solution) -> Solution:
+    """The `solution` of `data`, which has no derivatives, with them."""
+    design, response = solution
     values = (
         (design.basis, design.unit_stderr, design.log_weight),
         (response.coef, response.rss, response.explained),
     )
     (basis, unit_stderr, log_weight), (coef, rss, explained) = jax.tree.map(
-        graft, values, _formulas(data, (design, response))
+        graft, values, _formulas(data, solution)
     )
     return (
         design._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),
@@ -91,8 +96,9 @@ def _formulas(
 
 @jax.jit
 def graft(value: Array, formula: Array) -> Array:
-    """`value`, with the derivatives of `formula`: NaN where it is, unless they go unused.
+    """`value`, with the derivatives of `formula`.
 
+    Where it is NaN, they are NaN unless they go unused.
     It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a
     `custom_jvp`, a linear solve keeps its rule when `scan` splits a program, so second
     derivatives stay right there. JAX 0.10 can transpose it only as a single array.

@@ -135,6 +135,7 @@ def finish_responses(
     # A small explained sum would lose its digits in the subtraction.
     direct = (factored.frame.anchor.any(0) == constant) & (2 * rss > whole)
     explained = jnp.maximum(jnp.where(direct, fitted, whole - rss), 0)
+    explained *= total(1 - factored.factor.aliased.astype(coef.dtype)) > constant
     # Selecting the zeros keeps them from turning into -0.
     coef = jnp.where(coef == 0, 0, coef * scale * factored.inverse_length[:p, None])
     return ResponseSolution(

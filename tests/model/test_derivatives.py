@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from references import problem, textbook
+from references import differences, problem, textbook
 
 import jaxlm
 
@@ -30,15 +30,6 @@ def along_a_line():
         return flatten(jaxlm.fit(X, y, weights=weights), jnp)
 
     return ours, lambda s: flatten(textbook(*moved(s)), np)
-
-
-def differences(function, h):
-    def jacobian(s):
-        return np.stack(
-            [(function(s + e) - function(s - e)) / (2 * h) for e in h * np.eye(len(s))], -1
-        )
-
-    return jacobian
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])

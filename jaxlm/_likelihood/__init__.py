@@ -1,0 +1,1 @@
+"""The normal likelihood, and fits that need iteration."""

@@ -1,0 +1,198 @@
+"""`fit_nonlinear`, whose inference is that of the linear model at the optimum."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, NoReturn, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, over_batch
+from jaxlm._model import prediction
+from jaxlm._model.estimates import Estimates, nan_where
+from jaxlm._model.outcomes import FTest
+from jaxlm._model.result import Fit
+from jaxlm._numerics import derivatives, implicit, marquardt, tuning
+from jaxlm._numerics.rows import Data
+from jaxlm._numerics.small import nonzero
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+
+def fit_nonlinear(
+    mean: Mean,
+    init: Float[ArrayLike, "*#batch p"],
+    X: Float[ArrayLike, "*batch n d"],
+    y: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"],
+    *,
+    weights: ArrayLike | None = None,
+) -> NonlinearFit:
+    """Fit `y = mean(coef, X) + error` by least squares, for every dataset and response.
+
+    Standard errors, tests and intervals are those of the model made linear at the optimum,
+    as in R's `nls`. Derivatives in the data come from the implicit function theorem.
+
+    Args:
+        mean: A differentiable function of one dataset, with a value for each row.
+        init: Where to start: one vector, or one for each fit.
+        X: The predictors. A single one needs no axis of columns.
+        y: The response, or `q` of them.
+        weights: Inverse variances. A row of weight 0 is absent.
+
+    Returns:
+        A `Fit` that also has `converged`. Where that is false, `coef` is the best point
+        found, and all else is NaN.
+
+    Examples:
+        >>> import jax.numpy as jnp
+        >>> def decay(coef, x):
+        ...     return coef[0] * jnp.exp(-coef[1] * x)
+        >>> fit = jaxlm.fit_nonlinear(decay, [1, 1], [0, 1, 2, 3], [8.1, 3.9, 2.1, 0.9])
+        >>> print(fit.converged, fit.coef.round(2))
+        True [8.08 0.71]
+    """
+    if mean is None:
+        raise TypeError(
+            "`mean` is None. Pass a function `mean(coef, X)`, or use `jaxlm.fit`."
+        )
+    problem = Problem.read(mean, {"init": init}, X, real_array("y", y), weights)
+    if not np.shape(problem.arrays[-1])[-1]:
+        raise ValueError("`init` is empty. Give a starting value for each coefficient.")
+    estimates = problem.solve(_fit, sizes=tuning.default())
+    return NonlinearFit(estimates, problem.many, weights is not None, None, problem.model)
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class NonlinearFit(Fit):
+    """Fitted nonlinear models. Made by `fit_nonlinear`.
+
+    `r_squared` is about the mean. `f_test` needs its `A`, and what would need another fit
+    (`constrain`, `lr_test`) raises.
+    """
+
+    _model: Model = dataclasses.field(metadata={"static": True})
+
+    @property
+    def converged(self) -> Bool[Array, "*batch"]:
+        """Whether `coef` is a minimum, at which the data determine every coefficient."""
+        rss = self._estimates.response.rss
+        return rss == rss
+
+    def constrain(self, A: ArrayLike, b: ArrayLike = 0) -> NoReturn:
+        raise _needs_another_fit("constrain")
+
+    def lr_test(self, A: ArrayLike | None = None, b: ArrayLike = 0) -> NoReturn:
+        raise _needs_another_fit("lr_test")
+
+    def _read_hypothesis(self, A: ArrayLike, b: ArrayLike) -> tuple[AnyArray | None, ...]:
+        if A is None:
+            raise ValueError(
+                "A nonlinear model has no overall test. Pass the rows `A` to test."
+            )
+        return super()._read_hypothesis(A, b)
+
+    def _overall_test(self) -> FTest | None:
+        return None
+
+    def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
+        X = real_array("X", X)
+        X = X[..., None] if self._model.vector else X
+        coef = (*self.coef.shape[:-1], self._model.columns)
+        return X, prediction.prediction_shape(coef, self._many, X.shape)
+
+    @property
+    def _linearise(self) -> prediction.Linearise:
+        return _Tangent(self._model)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Tangent:
+    """The mean at new rows, and its Jacobian."""
+
+    model: Model
+
+    def __call__(self, fit: Estimates, X: Array) -> tuple[Array, Array]:
+        def one(coef: Array, X: Array) -> tuple[Array, Array]:
+            return self.model(coef, X), jax.jacfwd(self.model)(coef, X)
+
+        values, jacobian = over_batch(one, (fit.response.coef, X), (1, 2))
+        return nan_where(jnp.isnan(fit.response.rss)[..., None], values), jacobian
+
+
+def _needs_another_fit(method: str) -> ValueError:
+    return ValueError(
+        f"`{method}` needs a linear model. Write the constraint into `mean`, fit again and "
+        "compare `loglik`; or use `f_test`."
+    )
+
+
+def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -> Estimates:
+    # What `mean` closes over may be mapped or differentiated, like the data.
+    converted, constants = jax.closure_convert(model.__call__, init, dataset.X)
+
+    def tangent(coef: Array, data: Any) -> tuple[Array, Array]:
+        (X, y, _), constants = data
+        jacobian, values = jax.jacfwd(
+            lambda c: (converted(c, X, *constants),) * 2, has_aux=True
+        )(coef)
+        return jacobian, y - values
+
+    def linearise(coef: Array, data: Any) -> tuple[Array, Array, Array]:
+        (jacobian, residuals), (_, y, weights) = tangent(coef, data), data[0]
+        root = jnp.sqrt(weights)
+        jacobian, residuals, y = (
+            jnp.where(root == 0, 0, a * root) for a in (jacobian.T, residuals, y)
+        )
+        return jacobian.T, residuals, y
+
+    outcome = marquardt.minimise(linearise, init, (dataset, constants), sizes)
+    design, response = outcome.solution
+    scale, present = response.scale[0], dataset.weights != 0
+    exact = response.rss * scale**2 <= outcome.rounding**2
+    response = response._replace(
+        rss=jnp.where(exact, 0, response.rss), coef=0 * response.coef
+    )
+
+    def objective(coef: Array, data: Any) -> Array:
+        (X, y, weights), constants = data
+        return (weights * (y - converted(coef, X, *constants)) ** 2).sum()
+
+    def results(coef: Array, data: Any) -> Estimates:
+        (jacobian, residuals), (_, y, weights) = tangent(coef, data), data[0]
+        rows = Data(jacobian, residuals[:, None], weights[:, None])
+        logs = jnp.log(jnp.where(present, weights, 1)).sum()
+        linear = design._replace(log_weight=jax.lax.stop_gradient(logs)), response
+        shared, own = derivatives.attach(rows, linear)
+        level = (weights * y).sum() / nonzero(weights.sum())
+        centred = (weights * ((y - level) / scale) ** 2).sum()
+        own = jax.tree.map(lambda a: a[0], own)._replace(
+            coef=coef,
+            explained=centred - own.rss[0],
+            varies=centred > (outcome.rounding / scale) ** 2,
+            rounding=outcome.rounding,
+        )
+        # As if there were a constant column, which takes R-squared about the mean.
+        constant = jnp.arange(len(coef)) == 0
+        return Estimates(
+            shared._replace(nobs=present.sum(dtype=jnp.int32), constant=constant), own
+        )
+
+    data = dataset.harmless(model, outcome.coef), constants
+    fit = implicit.at_optimum(
+        objective, results, outcome.coef, design.root, outcome.converged, data
+    )
+    broken = ~jnp.isfinite(
+        jnp.where(present, dataset.X.sum(-1) + dataset.y + jnp.sqrt(dataset.weights), 0)
+    ).all()
+    coef, rss = (
+        nan_where(broken, fit.response.coef),
+        nan_where(~outcome.converged, fit.response.rss),
+    )
+    return fit._replace(response=fit.response._replace(coef=coef, rss=rss))
