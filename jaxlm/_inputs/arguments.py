@@ -19,7 +19,7 @@ def read_probability(name: str, value: ArrayLike, usual: float) -> AnyArray:
             f"`{name}` has shape {number.shape}. Pass one number, such as {usual}."
         )
     if not is_traced(number) and not 0 < float(number) < 1:
-        example = float(number) / 100 if 1 <= float(number) < 100 else usual
+        example = float(number) / 100 if 1 < float(number) < 100 else usual
         raise ValueError(
             f"`{name}` is {number}, but must lie between 0 and 1. For {100 * example:g}%, "
             f"pass {example:g}."
@@ -30,7 +30,9 @@ def read_probability(name: str, value: ArrayLike, usual: float) -> AnyArray:
 def read_level(value: ArrayLike) -> AnyArray:
     """`log(1 - level)`, taken on the host before float32 can round a level close to 1."""
     level = read_probability("level", value, 0.95)
-    return jnp.log1p(-level) if is_traced(level) else np.asarray(np.log1p(-float(level)))
+    if is_traced(level):
+        return jnp.log1p(-jnp.where((level > 0) & (level < 1), level, jnp.nan))
+    return np.asarray(np.log1p(-float(level)))
 
 
 def read_count(name: str, value: object) -> int:
@@ -43,11 +45,15 @@ def read_count(name: str, value: object) -> int:
 
 def read_rows(name: str, value: ArrayLike, p: int) -> AnyArray:
     """One row of `p` multipliers for the coefficients, or a matrix of such rows."""
+    if isinstance(value, str):
+        raise TypeError(f"`{name}` is {value!r}. Pass a multiplier for each coefficient.")
     rows = read_finite(name, value)
     if rows.ndim not in (1, 2) or rows.shape[-1] != p:
         remedy = "Give each row an entry for every column of `X`, the intercept too."
         if rows.ndim == 2 and len(rows) == p:
             remedy = f"It looks transposed: pass `{name}.T`."
+        elif not rows.ndim:
+            remedy += " Pass any other number by its name, as in `level=0.9`."
         elif rows.ndim > 2:
             remedy = "For rows that differ between fits, use `jax.vmap`."
         raise ValueError(
@@ -76,7 +82,8 @@ def read_values(name: str, value: ArrayLike, shape: Shape, unit: str) -> AnyArra
 
 def read_right_side(value: ArrayLike, A: Shape, batch: Shape) -> AnyArray:
     """The `b` of `A @ coef = b`, with an axis for the rows of `A`."""
-    if len(A) == 1 and np.shape(value) != (1,):
+    value = real_array("b", value)
+    if len(A) == 1 and value.shape != (1,):
         return read_values("b", value, batch, "fit")[..., None]
     return read_values("b", value, (*batch, A[0] if len(A) == 2 else 1), "row of `A`")
 

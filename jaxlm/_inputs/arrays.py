@@ -81,8 +81,8 @@ def _from_host(name: str, value: ArrayLike) -> AnyArray:
         return jnp.asarray(value)
     except ValueError as error:
         raise ValueError(
-            f"`{name}` is ragged: its rows or datasets differ in length. Pad them to one "
-            "length, and give the padding weight 0."
+            f"`{name}` is ragged: its rows or datasets differ in length. Make them equally "
+            "long; datasets can be padded with rows of weight 0."
         ) from error
     if np.ma.is_masked(array) and array.dtype.kind in "biufO":
         array = np.where(np.ma.getmaskarray(array), np.nan, np.asarray(array))

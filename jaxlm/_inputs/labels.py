@@ -6,12 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_missing, is_traced
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_missing, is_traced, real_array
 
 
 def number_labels(name: str, value: ArrayLike, rows: tuple[int, ...]) -> AnyArray:
     """Each dataset's labels as numbers from 0 to below `n`; -1 where missing."""
-    labels = value if is_traced(value) else np.ma.asarray(value)
+    labels = real_array(name, value) if is_traced(value) else np.ma.asarray(value)
+    if isinstance(value, list | tuple) and labels.dtype.kind == "U":
+        labels = np.ma.asarray(value, object)  # Or NaN would become the text "nan".
     if labels.shape not in (rows, rows[-1:]):
         raise ValueError(
             f"`{name}` has shape {labels.shape}, but needs {rows}. Give one label per row."

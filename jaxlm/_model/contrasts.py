@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._model.estimates import Estimates, nan_where, sqrt
+from jaxlm._model.estimates import Estimates, is_positive, nan_where, sqrt
 from jaxlm._model.outcomes import TTest
 from jaxlm._numerics import quantiles, student
 from jaxlm._numerics.small import anywhere, matmul, matvec, nonzero, row_sum
@@ -64,7 +64,7 @@ class Contrasts(NamedTuple):
 
         spread = (fit.sigma if sigma is None else sigma)[..., None]
         if sigma is not None:
-            untestable |= ~(spread > 0)
+            untestable |= ~is_positive(spread)
         if fit.sandwich:
             units = directions / nonzero(length)[..., None]
             variance = fit.sandwich.variance(units)
@@ -116,7 +116,7 @@ def single_tests(
     rows = Contrasts.of(fit, None if c is None else jnp.atleast_2d(c), sigma)
     value = value[..., None] if single else value
     undefined, log_pvalue = rows.log_pvalue(value, alternative, normal=sigma is not None)
-    df = jnp.where(fit.saturated[..., None], 0, rows.df) if sigma is None else jnp.inf
+    df = fit.df_reported[..., None] if sigma is None else jnp.inf
     columns = jnp.broadcast_arrays(
         nan_where(rows.inestimable, rows.estimate),
         nan_where(rows.untestable, rows.stderr),

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
-from jaxlm._numerics.small import nonzero
+from jaxlm._numerics.small import anywhere, matvec, nonzero
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -62,7 +63,8 @@ def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
     As in a `Fit`, R-squared is centred only if `X` has a constant column.
 
     Returns:
-        One factor per column; NaN for the constant one, and for one that `fit` would drop.
+        One factor per column; NaN for a constant one, and infinite for one that the
+        others determine.
 
     Examples:
         >>> X = jaxlm.add_intercept([[0, 1], [1, 3], [2, 2], [3, 5]])
@@ -90,8 +92,19 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     standardized = rows.values * jnp.sqrt(nonzero(rows.weights) * df / (rss * rows.spare))
     # The share of the residual sum of squares that the other rows would keep.
     left = 1 - standardized**2 / df
-    noise = 2 * (fit.response.rounding / fit.response.scale)[..., None] / jnp.sqrt(rss)
-    alone = left * rows.spare <= noise
+    rounding = (fit.response.rounding / fit.response.scale)[..., None]
+    alone = left * rows.spare <= jnp.minimum(2 * rounding / jnp.sqrt(rss), 1e-2)
+    # For a gross outlier that subtraction cancels, so the worst row is really left out.
+    size = jnp.where(undefined, 0, jnp.abs(standardized))
+    worst = (size == size.max(-1, keepdims=True, initial=0)) & (left < 0.1) & ~undefined
+    worst &= worst.sum(-1, keepdims=True) == 1
+    others = lax.cond(
+        anywhere(worst), lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss)
+    )
+    left, alone = (
+        jnp.where(worst, others / rss, left),
+        jnp.where(worst, others <= rounding**2, alone),
+    )
     studentized = standardized * jnp.sqrt(
         nonzero(df - 1) / (df * jnp.where(alone, 1, left))
     )
@@ -105,6 +118,12 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     )
 
 
+def _rss_without(rows: Residuals, one: Array) -> Array:
+    pull = jnp.where(one, rows.weights * rows.values / rows.spare, 0)
+    residuals = rows.values + matvec(rows.rows, matvec(rows.rows.mT, pull))
+    return jnp.where(one, 0, rows.weights * residuals**2).sum(-1, keepdims=True)
+
+
 @partial(jax.jit, static_argnums=0)
 def _vif(plan: Plan, X: Array) -> Array:
     fit, failed = solve_design(X, plan).harmless()
@@ -115,5 +134,6 @@ def _vif(plan: Plan, X: Array) -> Array:
         ..., None, :
     ]
     scaled -= centre * scaled.mean(-2, keepdims=True)
-    undefined = design.constant | design.aliased | failed[..., None]
-    return nan_where(undefined, (scaled * scaled).sum(-2))
+    dependent = inestimable(design, jnp.eye(X.shape[-1], dtype=X.dtype))
+    factors = jnp.where(dependent, jnp.inf, (scaled * scaled).sum(-2))
+    return nan_where(design.constant | failed[..., None], factors)

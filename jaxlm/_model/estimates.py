@@ -27,14 +27,15 @@ class Sandwich(NamedTuple):
     Attributes:
         meat: The covariance, in units of the response's `scale**2`.
         floor: The variance that rounding alone could leave in any direction.
-        lone: A quadratic form that passes 1 where a unit direction rests on a row of
-            leverage 1.
+        drift: The error in the coefficients, as far as it passes for a cluster's score.
+        lone: A unit direction rests on a row of leverage 1 if its product with this passes 1.
         df: Degrees of freedom of the tests.
     """
 
     meat: Float[Array, "*batch p p"]
     floor: Float[Array, "*batch"]
-    lone: Float[Array, "*batch p p"]
+    drift: Float[Array, "*batch p"]
+    lone: Float[Array, "*batch p"]
     df: Int[Array, "*batch"]
 
     def variance(self, units: Float[Array, "*batch k p"]) -> Float[Array, "*batch k"]:
@@ -46,7 +47,8 @@ class Sandwich(NamedTuple):
         """Whether the `variance` in each unit direction is rounding error, or unknown."""
         terms = matvec(jnp.abs(units), jnp.sqrt(jnp.diagonal(self.meat, 0, -2, -1)))
         noise = estimable_tolerance(units.dtype) * terms**2 + self.floor[..., None]
-        return ~(variance > noise) | (row_sum(matmul(units, self.lone) * units) > 1)
+        noise += 4 * matvec(jnp.abs(units), self.drift) ** 2
+        return ~(variance > noise) | (jnp.abs(matvec(units, self.lone)) > 1)
 
 
 class Constraint(NamedTuple):
@@ -84,7 +86,11 @@ class Estimates(NamedTuple):
     @property
     def df_test(self) -> Float[Array, "*batch"]:
         """The denominator degrees of freedom of tests and intervals; at least 1."""
-        return self._count(self.sandwich.df) if self.sandwich else self.df_resid
+        return self._count(self.df_reported)
+
+    @property
+    def df_reported(self) -> Int[Array, "*batch"]:
+        return self.sandwich.df if self.sandwich else self.design.nobs - self.rank
 
     @property
     def sigma(self) -> Float[Array, "*batch"]:
@@ -113,6 +119,10 @@ class Estimates(NamedTuple):
 def nan_where(undefined: Array, values: Array) -> Array:
     """Unlike a plain `where`, this passes on a derivative that is NaN too."""
     return values + jnp.where(undefined, jnp.nan, jnp.zeros((), values.dtype))
+
+
+def is_positive(values: Array) -> Array:
+    return (values > 0) & (values < jnp.inf)
 
 
 def sqrt(squares: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Joint hypotheses `A @ coef = b`: their tests, their confidence regions and their fits."""
+"""Joint hypotheses `A @ coef = b`: their tests and their confidence regions."""
 
 from __future__ import annotations
 
@@ -10,7 +10,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model import contrasts
-from jaxlm._model.estimates import Constraint, Estimates, Sandwich, nan_where, sqrt
+from jaxlm._model.estimates import (
+    Estimates,
+    Sandwich,
+    is_positive,
+    nan_where,
+    sqrt,
+)
 from jaxlm._model.outcomes import FTest, Region
 from jaxlm._numerics import quantiles, small, snedecor
 from jaxlm._numerics.blocks import blockwise
@@ -44,14 +50,18 @@ class Hypothesis(NamedTuple):
         """Without `A`, the hypothesis that the mean is constant, or else zero."""
         fit, undefined = fit.harmless()
         if A is None:
-            A = _overall(fit)
+            A, independent = _overall(fit), fit.rank - fit.design.has_constant
         else:
             A = jnp.atleast_2d(fit.cast(A))
+            independent = own_axes(A).kept.sum()
             undefined |= (
                 contrasts.inestimable(fit.design, A).any(-1) | ~jnp.isfinite(A).all()
             )
         directions = matmul(A, fit.design.root)
         axes = orthonormalise(directions, matvec(jnp.abs(A), fit.root_sizes))
+        if not fit.constraint:
+            # The rows differ, but by less than the fit can resolve.
+            undefined |= axes.kept.sum(-1) < independent
         return cls(fit, A, directions, axes, undefined)
 
     @property
@@ -130,7 +140,7 @@ def _joint_test(
     else:
         exact, df_den = False, jnp.full_like(df, jnp.inf)
         statistic = squares * (fit.response.scale / fit.cast(sigma)) ** 2
-        f, undefined = statistic / nonzero(df), undefined | ~(sigma > 0)
+        f, undefined = statistic / nonzero(df), undefined | ~is_positive(sigma)
     if likelihood_ratio:
         statistic = fit.design.nobs * jnp.log1p(squares / nonzero(fit.response.rss))
     undefined |= exact & null
@@ -139,7 +149,7 @@ def _joint_test(
         *jnp.broadcast_arrays(
             nan_where(undefined, jnp.where(exact, jnp.inf, statistic)),
             df.astype(int),
-            jnp.where(fit.saturated, 0, df_den),
+            fit.cast(fit.df_reported) if sigma is None else df_den,
             nan_where(undefined, jnp.exp(log_pvalue)),
             nan_where(undefined, log_pvalue),
         )
@@ -165,7 +175,7 @@ def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
         transform = matmul(whitener, transform)
         outward = matmul(matmul(whitener, outward), fit.sandwich.meat)
     # Across a redundant row, or for an exact fit, the region is as thin as rounding.
-    width = jnp.maximum(radius * axes.kept, hypothesis.rounding(0))
+    width = jnp.where(axes.kept & (radius > 0), radius, hypothesis.rounding(0))
     width = jnp.maximum(width, jnp.finfo(width.dtype).tiny ** 0.8)
     undefined = (hypothesis.undefined | unknown)[..., None, None]
     return Region(
@@ -175,40 +185,10 @@ def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
     )
 
 
-@jax.jit
-def constrain(fit: Estimates, A: Array, b: Array) -> Estimates:
-    """The least-squares fit among those with `A @ coef = b`."""
-    hypothesis = Hypothesis.of(fit, A)
-    hypothesis = hypothesis._replace(axes=hypothesis.axes.repeated())
-    along, undefined, null = hypothesis.discrepancy(fit.cast(b))
-    axes, response, design = hypothesis.axes, hypothesis.fit.response, fit.design
-    equations = hypothesis.df.astype(jnp.int32)
-    earlier = fit.constraint.equations if fit.constraint else 0
-    fit = fit._replace(constraint=Constraint(equations + earlier, fit.root_sizes))
-
-    # The null vectors lie on axes that no estimable row has a part in, so they stay.
-    basis = axes.remove_from(design.basis)
-    root = jnp.where(design.aliased[..., None, :], 0, basis)
-    unit_stderr = contrasts.lengths(fit, root, fit.root_sizes)
-    fixed = (unit_stderr == 0)[..., None] & ~design.aliased[..., None, :]
-
-    change = matvec(hypothesis.fit.design.root, matvec(axes.rows.mT, along))
-    coef = response.coef - change
-    terms = jnp.abs(response.coef) + fit.root_sizes * row_sum(jnp.abs(along))[..., None]
-    vanished = (unit_stderr == 0) & (
-        jnp.abs(coef) <= estimable_tolerance(coef.dtype) * terms
-    )
-    coef -= lax.stop_gradient(jnp.where(vanished, coef, 0))
-    added = row_sum((along / response.scale[..., None]) ** 2)
-    added = jnp.where(hypothesis.fit.exact & null, 0, added)
-    return fit._replace(
-        design=design._replace(basis=jnp.where(fixed, 0, basis), unit_stderr=unit_stderr),
-        response=response._replace(
-            coef=nan_where(undefined[..., None], coef),
-            rss=nan_where(undefined, response.rss + added),
-            explained=response.explained - added,
-        ),
-    )
+def own_axes(A: Float[Array, "k p"]) -> Orthonormal:
+    """The rows made orthonormal, whatever the design and the units of its columns."""
+    A = lax.stop_gradient(A / nonzero(jnp.abs(A).max(0, initial=0)))
+    return orthonormalise(A, row_sum(jnp.abs(A)))
 
 
 def _cost(fit: Estimates) -> int:

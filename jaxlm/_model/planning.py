@@ -13,7 +13,7 @@ from jax import Array
 from jaxlm._inputs import arguments, checks, precision
 from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
-from jaxlm._model.estimates import nan_where
+from jaxlm._model.estimates import is_positive, nan_where
 from jaxlm._model.hypotheses import Hypothesis
 from jaxlm._model.solving import Plan, solve_design
 from jaxlm._numerics import noncentral, quantiles
@@ -69,7 +69,7 @@ def power(
             "test has no sides. Pass a single row."
         )
     arrays = coef, sigma, X, A, b, arguments.read_probability("alpha", alpha, 0.05)
-    dtype = precision.working_dtype(X, coef, others=arrays)
+    dtype = precision.working_dtype(X, others=arrays)
     options = {"alternative": alternative, "known_sigma": bool(known_sigma)}
     return precision.call(_power, dtype, Plan.of(dtype, X), *arrays, **options)
 
@@ -105,7 +105,7 @@ def simulate(
     coef, sigma, X, batch = _read_model(coef, sigma, X)
     arguments.check_sigma(sigma, zero=True)
     shape = (*batch, X.shape[-2], arguments.read_count("draws", draws))
-    dtype = precision.working_dtype(X, coef, others=(key, sigma))
+    dtype = precision.working_dtype(X, others=(key, coef, sigma))
     return precision.call(
         _simulate, dtype, key, coef, sigma, X, shape=shape, precision=dtype
     )
@@ -149,7 +149,7 @@ def _power(
     hypothesis = Hypothesis.of(fit, A)
     along, undefined, _ = hypothesis.discrepancy(b)
     shift, df = along / sigma[..., None], nonzero(hypothesis.df)
-    undefined |= (hypothesis.df == 0) | ~(sigma > 0) | ~jnp.isfinite(coef).all(-1)
+    undefined |= (hypothesis.df == 0) | ~is_positive(sigma) | ~jnp.isfinite(coef).all(-1)
     undefined |= (fit.saturated & (not known_sigma)) | ~((alpha > 0) & (alpha < 1))
     df_den = jnp.full_like(df, jnp.inf) if known_sigma else fit.df_resid
 

@@ -15,7 +15,14 @@ from jaxlm._display import summary
 from jaxlm._inputs import arguments, checks, precision
 from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
-from jaxlm._model import contrasts, hypotheses, indexing, prediction, statistics
+from jaxlm._model import (
+    constraints,
+    contrasts,
+    hypotheses,
+    indexing,
+    prediction,
+    statistics,
+)
 from jaxlm._model.attributes import Attributes
 from jaxlm._model.outcomes import FTest, Region, TTest
 
@@ -150,7 +157,7 @@ class Fit(Attributes):
         self._need_equal_variances("`constrain`", "Use `f_test`")
         hypothesis = self._read_hypothesis(real_array("A", A), b)
         return dataclasses.replace(
-            self, _estimates=self._call(hypotheses.constrain, *hypothesis)
+            self, _estimates=self._call(constraints.constrain, *hypothesis)
         )
 
     def conf_int(self, level: float = 0.95) -> Float[Array, "*batch p 2"]:
@@ -341,7 +348,7 @@ class Fit(Attributes):
         return precision.call(method, self.coef.dtype, self._estimates, *arrays, **options)
 
     def _overall_test(self) -> FTest | None:
-        return self.f_test()
+        return None if self._estimates.constraint else self.f_test()
 
     @property
     def _linearise(self) -> prediction.Linearise:

@@ -11,12 +11,13 @@ from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
 from jaxlm._numerics.loops import even_split
 from jaxlm._numerics.rows import RUN
-from jaxlm._numerics.small import anywhere, einsum, row_sum
+from jaxlm._numerics.small import anywhere, einsum, matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
+_GOLDEN = (5**0.5 - 1) / 2
 
 
 def sandwich(
@@ -32,7 +33,9 @@ def sandwich(
     n = fit.cast(fit.design.nobs - lone.sum(-1))
     df = fit.design.nobs - fit.rank
     pulls = jnp.where(lone, 0, weights * residuals.values)
-    floor = 16 * (fit.response.rounding / fit.response.scale) ** 2 / jnp.maximum(n, 1)
+    floor = (fit.response.rounding / fit.response.scale) ** 2 / jnp.maximum(n, 1)
+
+    drift = jnp.zeros_like(fit.response.coef)
 
     if clusters is None:
         shrink = {"HC2": jnp.sqrt(residuals.spare), "HC3": residuals.spare}.get(kind, 1)
@@ -42,19 +45,22 @@ def sandwich(
         scores = _cluster_sums(rows * pulls[..., None], clusters)
         members = ((weights > 0) & ~lone).astype(jnp.int32)[..., None]
         count = (_cluster_sums(members, clusters) > 0).sum((-2, -1), jnp.int32)
-        df = count - 1
+        df = jnp.maximum(count - 1, 0)
         factor = count / fit.cast(jnp.maximum(df, 1)) * (n - 1) / fit.df_resid
         # The scores sum to 0 but for the error in the coefficients.
-        floor += 4 * row_sum(scores.sum(-2) ** 2)
+        drift = jnp.abs(scores.sum(-2)) * jnp.sqrt(factor)[..., None]
 
-    def lone_directions() -> Array:
-        marked = jnp.where(lone, weights / residuals.rounding, 0)
-        return lax.stop_gradient(_gram(rows * jnp.sqrt(marked)[..., None]))
-
+    # Irregular multiples of the lone rows, so that no contrast can cancel them.
+    irregular = 1 + jnp.arange(lone.shape[-1], dtype=rows.dtype) * _GOLDEN % 1
+    marks = jnp.where(lone, jnp.sqrt(weights) * irregular / residuals.rounding, 0)
+    marks /= 2 * jnp.sqrt(fit.design.nobs - n + 1)[..., None]
+    direction = lax.cond(
+        anywhere(lone), lambda: matvec(rows.mT, marks), lambda: jnp.zeros_like(drift)
+    )
+    floor = jnp.where(df > 0, floor * factor, jnp.inf)
+    floor, drift, direction = lax.stop_gradient((floor, drift, direction))
     meat = _gram(scores) * factor[..., None, None]
-    form = lax.cond(anywhere(lone), lone_directions, lambda: jnp.zeros_like(meat))
-    floor = jnp.where(df > 0, lax.stop_gradient(floor * factor), jnp.inf)
-    return Sandwich(meat, floor, form, jnp.broadcast_to(df, floor.shape))
+    return Sandwich(meat, floor, drift, direction, jnp.broadcast_to(df, floor.shape))
 
 
 def _gram(rows: Float[Array, "*batch n p"]) -> Float[Array, "*batch p p"]:

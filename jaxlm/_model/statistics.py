@@ -15,7 +15,8 @@ from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._numerics import quantiles
 from jaxlm._numerics.orthogonal import orthonormalise
-from jaxlm._numerics.small import anywhere, matmul, nonzero
+from jaxlm._numerics.small import anywhere, matmul, matvec, nonzero
+from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -132,16 +133,24 @@ def cov(fit: Estimates) -> Float[Array, "*batch p p"]:
 def min_norm_coef(fit: Estimates) -> Float[Array, "*batch p"]:
     coef, design = fit.response.coef, fit.design
 
-    def without_null_parts() -> Array:
-        null = jnp.where(design.aliased[..., None], design.basis.mT, 0)
-        sizes = jnp.abs(null).max(-1, initial=0)
-        return (
-            orthonormalise(null, sizes)
-            .repeated()
-            .remove_from(coef[..., None, :])[..., 0, :]
+    def in_row_space() -> Array:
+        aliased, basis = design.aliased, design.basis
+        # Rounding in a null vector would tie columns of very different scales together.
+        noise = (
+            jnp.abs(basis) <= estimable_tolerance(coef.dtype) * fit.root_sizes[..., None]
         )
+        basis -= lax.stop_gradient(jnp.where(noise, basis, 0))
+        own = jnp.where(aliased, jnp.diagonal(basis, 0, -2, -1), 1)[..., None, :]
+        eye = jnp.eye(coef.shape[-1], dtype=coef.dtype)
+        # Every solution has `rows @ solution = coef`.
+        rows = jnp.where(
+            aliased[..., None], 0, jnp.where(aliased[..., None, :], -basis / own, eye)
+        )
+        axes = orthonormalise(rows, jnp.abs(rows).max(-1, initial=0)).repeated()
+        lost = (~axes.kept & ~aliased).any(-1, keepdims=True)
+        return nan_where(lost, matvec(axes.rows.mT, matvec(axes.transform, coef)))
 
-    return lax.cond(anywhere(design.aliased), without_null_parts, lambda: coef)
+    return lax.cond(anywhere(design.aliased), in_row_space, lambda: coef)
 
 
 @_estimate

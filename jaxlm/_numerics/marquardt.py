@@ -183,15 +183,17 @@ def _step(
     change = response.coef[0]
     moved = row_sum(matvec(jacobian, change) ** 2)
     promised = moved + 2 * row_sum((diagonal * change) ** 2)
-    stationary = (damping == 0) & _negligible(moved, rss, rounding)
+    # On the way to a minimum at infinity, the gain falls but the Jacobian keeps shrinking.
+    steady = (lengths >= 0.9 * old.lengths).all()
+    stationary = (damping == 0) & _negligible(moved, rss, rounding) & steady
+    converged = stationary & ~design.aliased.any() & jnp.isfinite(rss)
+    converged = jnp.where(old.active, converged, old.outcome.converged)
     # An undamped step that fails where damped ones have stalled leads nowhere.
     hopeless = (
         ~jnp.isfinite(promised + rss) | (old.caution > 2.0**16) | (old.steps >= _MOST_STEPS)
     )
     return _State(
-        Outcome(
-            coef, stationary & ~design.aliased.any() & jnp.isfinite(rss), rounding, solution
-        ),
+        Outcome(coef, converged, rounding, solution),
         trial=coef + change,
         promised=promised,
         jacobian=jacobian,

@@ -32,7 +32,7 @@ class Orthonormal(NamedTuple):
 
     def repeated(self) -> "Orthonormal":
         """After a second pass, which restores orthogonality lost to rounding."""
-        second = orthonormalise(self.rows, jnp.ones_like(self.rows[..., 0]))
+        second = orthonormalise(self.rows, jnp.ones(self.kept.shape, self.rows.dtype))
         return Orthonormal(second.rows, matmul(second.transform, self.transform), self.kept)
 
     def remove_from(
@@ -49,7 +49,7 @@ def orthonormalise(
     k, inverse = rows.shape[-2], 1 / nonzero(lax.stop_gradient(sizes))
     eye = jnp.broadcast_to(jnp.eye(k, dtype=rows.dtype), (*rows.shape[:-1], k))
     result = Orthonormal(rows * inverse[..., None], eye, jnp.zeros(rows.shape[:-1], bool))
-    if k:
+    if k and rows.shape[-1]:
         result = _written_out(result) if k <= _FEW else _by_loop(result)
     return result._replace(transform=result.transform * inverse[..., None, :])
 

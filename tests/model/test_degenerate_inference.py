@@ -43,7 +43,7 @@ def test_estimable_contrasts_do_not_depend_on_the_dropped_column(order):
     assert_allclose(fit.constrain(rows[:2]).predict(design), y.mean())
     assert_allclose(fit.min_norm_coef, np.linalg.pinv(design) @ y)
     assert_array_equal(np.isnan(fit.predict_interval(rows)).all(1), [0, 0, 0, 1])
-    assert_array_equal(np.isnan(jaxlm.vif(design)), fit.aliased | (np.array(order) == 0))
+    assert_array_equal(jaxlm.vif(design), np.where(order, np.inf, np.nan))
 
 
 def test_min_norm_coef_with_more_columns_than_rows():
@@ -131,8 +131,7 @@ def test_clusters_cannot_test_their_own_dummies_or_more_than_their_count(dtype):
 
 
 def test_cluster_labels_may_be_text_or_missing():
-    names = np.array(["a", "b", "c", "d", "e"], object)[np.arange(40) % 5]
-    names[0] = None
+    names = [np.nan, *("abcde" * 8)[1:]]
 
     dropped = jaxlm.fit(X, y, clusters=names, missing="drop")
 
@@ -146,3 +145,43 @@ def test_a_model_of_the_mean_has_no_overall_test():
     assert fit.f_test().df_num == 0
     assert np.isnan(fit.f_test().pvalue)
     assert "F-statistic" not in fit.summary()
+
+
+def test_min_norm_coef_keeps_columns_of_other_scales_apart():
+    big, small = X[:, 1] * 1e9, X[:, 2] * 1e-9
+
+    actual = jaxlm.fit(np.c_[X[:, 0], big, small, 2 * big], y).min_norm_coef
+
+    a, b, c = textbook(X[:, :3], y).coef
+    assert_allclose(actual, [a, b / 5e9, c * 1e9, 2 * b / 5e9])
+
+
+def test_float32_gives_the_answer_of_float64_or_nan():
+    years = np.float32(np.c_[np.vander(1985 + np.arange(40), 3), X[:, 1]])
+    X32, y32, heavy = np.float32(X), np.float32(y), np.float32(np.r_[1e6, np.ones(39)])
+    for call in (
+        lambda to: jaxlm.fit(to(years), to(y32)).f_test(years[:2]).statistic,
+        lambda to: jaxlm.fit(to(X32), to(y32), weights=to(heavy), cov="HC3").stderr,
+    ):
+        single = np.asarray(call(np.float32))
+        assert (np.isnan(single) | np.isclose(single, call(np.float64), rtol=0.05)).all()
+
+
+def test_a_gross_outlier_has_its_studentized_residual_in_float32():
+    outlying = np.r_[9999, y[1:]]
+
+    actual = jaxlm.influence(np.float32(X), np.float32(outlying)).studentized[0]
+
+    # It is the t value of a dummy for that row.
+    assert_allclose(
+        actual, textbook(np.c_[X, np.eye(40, 1)], outlying).tvalue[-1], rtol=1e-3
+    )
+    assert np.isfinite(
+        jaxlm.influence(np.float32(X), np.float32(y + 3e5)).studentized
+    ).all()
+
+
+def test_a_constraint_holds_to_its_own_rounding():
+    under = jaxlm.fit(X, y + 1e6 * X[:, 1]).constrain(np.eye(4)[1:3], [1e-12, 0])
+
+    assert_allclose(under.coef[1:3], [1e-12, 0], rtol=1e-9)

@@ -110,3 +110,47 @@ def test_a_failed_response_reaches_a_gradient_only_if_it_is_used():
 
     np.testing.assert_allclose(gradient(X, Y, 0), gradient(X, clean, 0), rtol=1e-10)
     assert np.isnan(gradient(X, Y, 1)).any()
+
+
+def inference(X, y, weights):
+    fit = jaxlm.fit(X, y, weights=weights)
+    robust = jaxlm.fit(X, y, weights=weights, cov="HC3")
+    A = np.array([[0, 1, 1], [1, 0, 2]])
+    return (
+        fit.t_test(A, 0.5, alternative="less").log_pvalue,
+        fit.f_test().pvalue,
+        fit.constrain(A[0], 1).stderr,
+        fit.predict_interval(X[:2], weights=2),
+        robust.f_test(A, [0.1, 0.2]).log_pvalue,
+        jaxlm.power([0, 0.3, 0.3], fit.sigma, X, A),
+    )
+
+
+def test_inference_has_the_derivatives_of_its_values():
+    rng = np.random.default_rng(0)
+    data = (*problem(n=12), np.r_[0, rng.uniform(0.5, 2, 11)])
+    directions = [0.3 * rng.normal(size=a.shape) * (a != 0) * (a != 1) for a in data]
+
+    def moved(s):
+        results = inference(*(a + s[0] * d for a, d in zip(data, directions, strict=True)))
+        return jnp.concatenate([a.ravel() for a in results])
+
+    slope = jax.jacrev(moved)
+    first, second = jax.jit(lambda s: jax.jvp(slope, (s,), (np.ones(1),)))(np.zeros(1))
+
+    values = jax.jit(moved)
+    np.testing.assert_allclose(first, differences(values, 1e-5)(np.zeros(1)), rtol=1e-6)
+    expected = differences(differences(values, 1e-4), 1e-4)(np.zeros(1))[..., 0]
+    np.testing.assert_allclose(second, expected, rtol=1e-4, atol=1e-6)
+
+
+def test_min_norm_coef_follows_a_moving_null_vector():
+    X, y = problem()
+
+    def design(s):
+        return jnp.c_[X, X[:, 1] + s[0] * X[:, 2]]
+
+    slope = jax.jit(jax.jacrev(lambda s: jaxlm.fit(design(s), y).min_norm_coef))(np.ones(1))
+
+    expected = differences(lambda s: np.linalg.pinv(design(s), 1e-10) @ y, 1e-5)(np.ones(1))
+    np.testing.assert_allclose(slope, expected, rtol=1e-6, atol=1e-9)
