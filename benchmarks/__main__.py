@@ -12,9 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, inference, problems
+from benchmarks import contenders, inference, likelihood, problems
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
-from benchmarks.problems import Problem, Shape
+from benchmarks.problems import Problem, Shape, label
 from benchmarks.timing import race, seconds
 
 Row = dict[str, str]
@@ -75,10 +75,6 @@ def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
         }
 
 
-def label(shape: Shape) -> str:
-    return ", ".join(map(str, shape))
-
-
 def show(title: str, rows: Iterator[Row]) -> None:
     first = next(rows)
     print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
@@ -102,6 +98,8 @@ def main() -> None:
         "costs": costs,
         "tests": inference.tests,
         "diagnostics": inference.diagnostics,
+        "gradients": likelihood.gradients,
+        "nonlinear": likelihood.nonlinear,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

@@ -49,14 +49,13 @@ def _lineax(X: Array, y: Array) -> Array:
     return lx.linear_solve(lx.MatrixLinearOperator(X), y, lx.QR(), throw=False).value
 
 
+def compiled(function: Callable[..., Any], *arguments: Any) -> Job:
+    function, arguments = jax.jit(function), jax.device_put(arguments)
+    return lambda: jax.block_until_ready(function(*arguments))
+
+
 def _jitted(function: Callable[[Array, Array], Any]) -> Contender:
-    compiled = jax.jit(function)
-
-    def prepare(X: np.ndarray, y: np.ndarray) -> Job:
-        arrays = jax.device_put((X, y))
-        return lambda: jax.block_until_ready(compiled(*arrays))
-
-    return prepare
+    return partial(compiled, function)
 
 
 def _on_host(function: Callable[[np.ndarray, np.ndarray], Any]) -> Contender:
@@ -118,3 +117,6 @@ LIMITS = {
     "one read": _jitted(lambda X, y: X.sum() + y.sum()),
 }
 BARE = {"jaxlm": _on_host(_bare_pvalues), "NumPy QR + stdtr": _on_host(_numpy_pvalues)}
+DIFFERENTIABLE = {"vmap(qr)": lambda X, y: _qr(X, y)[0]}
+if "lineax" in PEERS:
+    DIFFERENTIABLE["lineax"] = _lineax

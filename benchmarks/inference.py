@@ -6,19 +6,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 
 import jaxlm
 from benchmarks import problems
-from benchmarks.contenders import Job
+from benchmarks.contenders import Job, compiled
 from benchmarks.problems import Shape
 from benchmarks.timing import race
-
-
-def _compiled(function: Callable[..., Any], *arguments: Any) -> Job:
-    compiled, arguments = jax.jit(function), jax.device_put(arguments)
-    return lambda: jax.block_until_ready(compiled(*arguments))
 
 
 def tests(shapes: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
@@ -39,8 +33,8 @@ def tests(shapes: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
         "predict_interval(rows)": lambda fit: fit.predict_interval(rows),
     }
     fit = jaxlm.fit(X, y)
-    jobs = {name: _compiled(call, fit) for name, call in calls.items()}
-    times = race({"fit": _compiled(jaxlm.fit, X, y), **jobs})
+    jobs = {name: compiled(call, fit) for name, call in calls.items()}
+    times = race({"fit": compiled(jaxlm.fit, X, y), **jobs})
     for name, time in times.items():
         share = f"{time / times['fit']:.2f}"
         yield {"call": f"`{name}`", "time": f"{1e3 * time:.1f}", "share of the fit": share}

@@ -16,6 +16,10 @@ HEADLINE: list[Shape] = [
 ODD: list[Shape] = [(61_003, 47, 5), (9_001, 149, 11), (1_009, 613, 23), (7, 40_009, 53)]
 
 
+def label(shape: Shape) -> str:
+    return ", ".join(map(str, shape))
+
+
 def normal(shape: Shape) -> Problem:
     """An intercept and independent standard normal columns."""
     rng = np.random.default_rng(0)

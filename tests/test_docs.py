@@ -57,3 +57,22 @@ def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
 
     assert re.search(finding, capsys.readouterr().out)
     assert Path(f"{name}.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    ("name", "finding"),
+    [
+        (
+            "optimal_design",
+            r"^x = -1.0: mass 0.33\nx = 0.0: mass 0.33\nx = 1.0: mass 0.33\n$",
+        ),
+        ("learned_features", r"2\.0 and 5\.0"),
+        # nlme::gls(dist ~ speed, cars, weights = varExp(form = ~speed), method = "ML")
+        ("heteroscedastic", r"(?s)log_sigma: 0\.0615.*mean: 3\.522.*-203\.07"),
+        ("dose_response", r"100% of the active.*\nand 9[45]% of"),
+    ],
+)
+def test_examples_reach_the_known_answer(name, finding, capsys):
+    runpy.run_path(str(ROOT / f"examples/{name}.py"))
+
+    assert re.search(finding, capsys.readouterr().out)

@@ -20,9 +20,10 @@ def number_labels(name: str, value: ArrayLike, rows: tuple[int, ...]) -> AnyArra
         )
     if is_traced(labels):
         return jnp.where(jnp.isnan(labels), -1, _ranks(labels, jnp))
-    missing = np.ma.getmaskarray(labels) | is_missing(labels.data)
+    values = np.asarray(labels)
+    missing = np.ma.getmaskarray(labels) | is_missing(values)
     try:
-        _, known = np.unique(labels.data[~missing], return_inverse=True)
+        _, known = np.unique(values[~missing], return_inverse=True)
     except TypeError as error:
         raise TypeError(
             f"`{name}` holds labels that cannot be sorted ({error}). Use one type for all."

@@ -139,7 +139,7 @@ def _maximize(call: _Call, init: Any, traced: list[Array | None]) -> MaximumLike
         value = jnp.asarray(call.loglik(unravel(flat), *call.structure.unflatten(leaves)))
         if value.shape:
             raise ValueError(
-                f"`loglik` returned shape {value.shape}. Return the sum over the observations."
+                f"`loglik` returned shape {value.shape}. Return the sum over all rows."
             )
         return -value.astype(call.dtype)
 

@@ -42,8 +42,8 @@ class Model(NamedTuple):
         values = jnp.asarray(self.function(coef, X[:, 0] if self.vector else X))
         if values.shape not in ((len(X),), (len(X), 1), ()):
             raise ValueError(
-                f"`mean` returned shape {values.shape} for a dataset of {len(X)} rows. Write "
-                "it for one dataset, and return one value per row."
+                f"`mean` returned shape {values.shape} for a dataset of {len(X)} rows. "
+                "Write it for one dataset, and return one value per row."
             )
         return jnp.broadcast_to(values.ravel(), len(X)).astype(coef.dtype)
 
@@ -96,8 +96,8 @@ class Problem(NamedTuple):
         X = real_array("X", X)
         if not coef.ndim or (mean is None and X.ndim > 1 and coef.shape[-1] != X.shape[-1]):
             raise ValueError(
-                f"`{name}` has shape {coef.shape}, and `X` has {X.shape}. Give it a last axis "
-                "with every coefficient, the intercept too."
+                f"`{name}` has shape {coef.shape}, and `X` has {X.shape}. Give it a last "
+                "axis with every coefficient, the intercept too."
             )
         vector = mean is not None and _takes_a_vector(mean, coef, X, y)
         X = X[..., None] if vector else X
@@ -111,8 +111,8 @@ class Problem(NamedTuple):
         )
         if not arguments.broadcastable(*shapes):
             raise ValueError(
-                f"The batch shapes of {' and '.join(f'`{n}`' for n in parameters)} and of the "
-                f"data are {shapes}, which do not broadcast. Give one value, or one for each fit."
+                f"The batch shapes of `{'`, `'.join(parameters)}` and the data are "
+                f"{shapes}, which do not broadcast. Give one value, or one for each fit."
             )
         data = (X,) if y is None else (X, rows)
         dtype = precision.working_dtype(*data, weights=weights, others=(coef, others))

@@ -169,7 +169,7 @@ def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -
         rows = Data(jacobian, residuals[:, None], weights[:, None])
         logs = jnp.log(jnp.where(present, weights, 1)).sum()
         linear = design._replace(log_weight=jax.lax.stop_gradient(logs)), response
-        shared, own = derivatives.attach(rows, linear)
+        shared, own = derivatives.attach(rows, linear, drop=False)
         level = (weights * y).sum() / nonzero(weights.sum())
         centred = (weights * ((y - level) / scale) ** 2).sum()
         own = jax.tree.map(lambda a: a[0], own)._replace(

@@ -96,9 +96,9 @@ def cramer_rao_bound(
     weights: ArrayLike | None = None,
     mean: Mean | None = None,
 ) -> Float[Array, "*batch p+1 p+1"]:
-    """The inverse of the expected information: the least covariance of an unbiased estimate.
+    """The inverse of the expected information: no unbiased estimate varies less.
 
-    It comes from a QR factor of the mean's Jacobian, so the condition number is not squared.
+    It comes from a QR factor of the Jacobian, so the condition number is not squared.
     As in `Fit.cov`, the row and column of an aliased coefficient are NaN.
 
     Examples:
@@ -122,8 +122,8 @@ def _call(
     problem = Problem.read(mean, {"coef": coef, "sigma2": sigma2}, X, y, weights)
     if not is_traced(sigma2) and (negative := np.asarray(problem.arrays[-1]) < 0).any():
         raise ValueError(
-            f"`sigma2` is {np.asarray(sigma2)[negative][0]}, but a variance cannot be negative. "
-            "To optimise it, pass `exp` of a free parameter."
+            f"`sigma2` is {np.asarray(sigma2)[negative][0]}, but a variance cannot be "
+            "negative. To optimise it, pass `exp` of a free parameter."
         )
     return problem.solve(function, **options)
 

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm._numerics.derivatives import stand_in
+from jaxlm._numerics.grafts import stand_in
 from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
 from jaxlm._numerics.solution import DesignSolution, ResponseSolution
 from jaxlm._numerics.tolerances import estimable_tolerance
@@ -28,7 +28,8 @@ class Sandwich(NamedTuple):
         meat: The covariance, in units of the response's `scale**2`.
         floor: The variance that rounding alone could leave in any direction.
         drift: The error in the coefficients, as far as it passes for a cluster's score.
-        lone: A unit direction rests on a row of leverage 1 if its product with this passes 1.
+        lone: A unit direction rests on a row of leverage 1 if its product with this
+            passes 1.
         df: Degrees of freedom of the tests.
     """
 

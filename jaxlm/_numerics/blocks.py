@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._numerics import tuning
-from jaxlm._numerics.derivatives import graft
+from jaxlm._numerics.grafts import graft
 from jaxlm._numerics.loops import in_blocks
 
 T = TypeVar("T")

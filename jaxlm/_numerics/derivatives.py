@@ -1,121 +1,162 @@
 """Derivatives of every order for the engine's results.
 
-The engine is never differentiated. Its basis makes the design orthonormal and its
-coefficients leave only residuals, so in those fixed coordinates the textbook formulas
-are well conditioned. The results keep the engine's values and take the derivatives of
-the formulas, which XLA removes from a program that asks for none.
+The engine is never differentiated. The tangent of a solution is a closed form in the data
+and the solution itself, so differentiating it again gives the next order. It multiplies
+by the basis last, and so never squares the condition number.
 """
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
+from jaxlm._numerics.grafts import graft, nan_if_used
 from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import einsum, inverse_cholesky, nonzero
+from jaxlm._numerics.small import SHORT_SUM, einsum, matmul, nonzero, row_sum
 from jaxlm._numerics.tuning import Tuning
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+# The basis, unit errors and log weight; the coefficients, rss and explained squares.
+_Smooth = tuple[Array, ...]
 
 
 def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
-    return attach(data, engine.solve(lax.stop_gradient(data), drop, tuning))
+    return attach(data, engine.solve(lax.stop_gradient(data), drop, tuning), drop)
 
 
-def attach(data: Data, solution: Solution) -> Solution:
+def attach(data: Data, solution: Solution, drop: bool) -> Solution:
     """The `solution` of `data`, which has no derivatives, with them."""
+    return _replace(solution, _attached(drop or data.weights is not None, data, solution))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _attached(gaps: bool, data: Data, solution: Solution) -> _Smooth:
+    # `scan` can strip a function of its rule. What is left then has the first derivative.
+    linear = _tangents(gaps, lax.stop_gradient(data), solution, data)
+    return tuple(map(graft, _smooth(solution), linear))
+
+
+def _attached_jvp(
+    gaps: bool, primals: tuple[Data, Solution], tangents: Any
+) -> tuple[_Smooth, _Smooth]:
+    data, solution = primals
+    values = _attached(gaps, data, solution)
+    changes = (None if isinstance(a, SymbolicZero) else a for a in tangents[0])
+    linear = _tangents(gaps, data, _replace(solution, values), tuple(changes))
+    return values, tuple(map(nan_if_used, values, linear))
+
+
+_attached.defjvp(_attached_jvp, symbolic_zeros=True)
+
+
+def _smooth(solution: Solution) -> _Smooth:
     design, response = solution
-    values = (
-        (design.basis, design.unit_stderr, design.log_weight),
-        (response.coef, response.rss, response.explained),
-    )
-    (basis, unit_stderr, log_weight), (coef, rss, explained) = jax.tree.map(
-        graft, values, _formulas(data, solution)
-    )
+    shared = design.basis, design.unit_stderr, design.log_weight
+    return *shared, response.coef, response.rss, response.explained
+
+
+def _replace(solution: Solution, values: _Smooth) -> Solution:
+    basis, unit_stderr, log_weight, coef, rss, explained = values
     return (
-        design._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),
-        response._replace(coef=coef, rss=rss, explained=explained),
+        solution[0]._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),
+        solution[1]._replace(coef=coef, rss=rss, explained=explained),
     )
 
 
-@jax.custom_jvp
-def stand_in(values: Array) -> Array:
-    """`values` with 1 for NaN, so that a result nobody uses adds 0 to a gradient."""
-    return jnp.where(jnp.isnan(values), 1, values)
+def _tangents(
+    gaps: bool, data: Data, solution: Solution, changes: tuple[Array | None, ...]
+) -> _Smooth:
+    """How the solution moves with the data. A change of `None` is zero.
 
-
-stand_in.defjvp(lambda primals, tangents: (stand_in(*primals), *tangents))
-
-
-def _formulas(
-    data: Data, solution: Solution
-) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
-    """The solution as a function of the data, up to constants."""
-    design, response = solution
-    basis, kept = _finite(design.root), ~design.aliased[..., None, :]
-    scale = nonzero(_finite(response.scale))[..., None, :]
-    # Rows of weight 0 stay in: the results have a one-sided derivative in that weight.
-    usable = jnp.isfinite(data.X).all(-1, keepdims=True)
-    usable &= jnp.isfinite(data.Y).any(-1, keepdims=True)
-    weights = usable.astype(data.X.dtype)
-    if data.weights is not None:
-        weights = jnp.where(usable, _finite(data.weights), 0)
-    X, Y = (jnp.where(usable, _finite(a), 0) for a in (data.X, data.Y))
-
-    z = einsum("...np,...pi->...ni", X, _finite(design.basis))
-    r = (Y - einsum("...np,...qp->...nq", X, _finite(response.coef))) / scale
-    gram = einsum("...ni,...nj->...ij", weights * z, z)
-    effects = jnp.where(kept, einsum("...nq,...ni->...qi", weights * r, z), 0)
-    gram, leaks = (jnp.where(kept.mT & columns, gram, 0) for columns in (kept, ~kept))
-    leaks = graft(jnp.zeros_like(leaks), leaks)
-    eye = jnp.broadcast_to(jnp.eye(z.shape[-1], dtype=z.dtype), gram.shape)
-    gram, effects = graft(eye, gram), graft(jnp.zeros_like(effects), effects)
-    step = lax.custom_linear_solve(
-        partial(einsum, "...ij,...qj->...qi", gram), effects, _unchanged, symmetric=True
-    )
-
-    inverse = inverse_cholesky(gram)
-    root = einsum("...pi,...ij->...pj", basis, inverse)
-    # A null vector moves so as to stay orthogonal to the kept columns.
-    null = -einsum("...pj,...ij,...ia->...pa", root, inverse, leaks)
-    length = nonzero(_finite(design.unit_stderr))
-    squares = ((root / length[..., None]) ** 2).sum(-1)
-    y = Y / scale
-    mean = (weights * y).sum(-2, keepdims=True) / nonzero(weights.sum(-2, keepdims=True))
-    y -= design.has_constant[..., None, None] * mean
-    log_weight = jnp.log(jnp.where(weights > 0, weights, 1)).sum((-2, -1))
-    rss = (weights * r * r).sum(-2) - (effects * step).sum(-1)
-    return (root + null, length * jnp.sqrt(nonzero(squares)), log_weight), (
-        einsum("...pi,...qi->...qp", basis, step) * scale.mT,
-        rss,
-        (weights * y * y).sum(-2) - rss,
-    )
-
-
-@jax.jit
-def graft(value: Array, formula: Array) -> Array:
-    """`value`, with the derivatives of `formula`.
-
-    Where it is NaN, they are NaN unless they go unused.
-    It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a
-    `custom_jvp`, a linear solve keeps its rule when `scan` splits a program, so second
-    derivatives stay right there. JAX 0.10 can transpose it only as a single array.
+    Rows of weight 0 stay in, for the one-sided derivative. Rows that are not finite are
+    left out: if there are no `gaps`, their fit has failed, and `X` need not be copied.
     """
-    right_side = jnp.stack([value, jnp.ones_like(value)])
-    undefined = jnp.stack([jnp.isnan(value), jnp.zeros_like(value, bool)])
-    return lax.custom_linear_solve(
-        lambda unknowns: jnp.stack([unknowns[0] - formula * unknowns[1], unknowns[1]]),
-        right_side,
-        lambda _, tangent: jnp.where(undefined, jnp.nan, tangent),
-        lambda _, cotangent: jnp.where(undefined & (cotangent != 0), jnp.nan, cotangent),
-    )[0]
+    (X, Y, weights), (dX, dY, dw), (design, response) = data, changes, solution
+    basis, root, coef = map(_finite, (design.basis, design.root, response.coef))
+    scale = nonzero(_finite(response.scale))[..., None, :]
+    inverse = 1 / scale
+    r = Y - _times(X, coef)
+    usable = jnp.isfinite(r)
+    rows = usable.any(-1, keepdims=True)
+    if gaps:
+        X = _finite(X)
+        r = Y - _times(X, coef)
+    w = jnp.where(rows, 1 if weights is None else _finite(weights), 0).astype(X.dtype)
+    r = jnp.where(usable, r, 0) * inverse
+    y = jnp.where(usable, Y, 0) * inverse
+    level = (w * y).sum(-2, keepdims=True) / nonzero(w.sum(-2, keepdims=True))
+    y -= design.has_constant[..., None, None] * level
+
+    # Each list gathers the terms of one sum: the changes in `w r` with `coef` held, in
+    # `X' w r` beyond that, and in the Gram matrix of the basis.
+    dr, pulls, grams = [], [], []
+    rss, total, log_weight = [], [], jnp.zeros_like(design.log_weight)
+    if dY is not None:
+        dy = jnp.where(usable, dY, 0) * inverse
+        dr, total = [w * dy], [2 * w * y * dy]
+    if dX is not None:
+        dX = jnp.where(rows, dX, 0)
+        dr.append(-w * _times(dX, coef, tangent=True) * inverse)
+        pulls.append(_against(dX, w * r, tangent=True))
+        half = matmul(
+            basis.mT, matmul(einsum("...ni,...nj->...ij", dX, w * X if gaps else X), basis)
+        )
+        grams.append(half + half.mT)
+    rss = [2 * r * a for a in dr]
+    if dw is not None:
+        dw, z = jnp.where(rows, dw, 0), einsum("...np,...pi->...ni", X, basis)
+        dr, rss, total = [*dr, dw * r], [*rss, dw * r * r], [*total, dw * y * y]
+        grams.append(einsum("...ni,...nj->...ij", dw * z, z))
+        log_weight = jnp.where(w > 0, dw / nonzero(w), 0).sum((-2, -1))
+
+    pull = sum(pulls, _against(X, _add(dr, r)))
+    # A kept column shares each change with its partner; a null vector takes it all.
+    share = jnp.where(design.aliased, 1, 0.5).astype(X.dtype)[..., None, :]
+    dbasis = -matmul(root, _add(grams, basis) * share)
+    units = root / nonzero(_finite(design.unit_stderr))[..., None]
+    drss = _add(rss, r).sum(-2)
+    return (
+        dbasis,
+        row_sum(units * dbasis),
+        log_weight,
+        matmul(matmul(pull, root), root.mT) * scale.mT,
+        drss,
+        _add(total, r).sum(-2) - drss,
+    )
 
 
-def _unchanged(_: object, right_side: Array) -> Array:
-    """Solve a system whose matrix is the identity at the point of evaluation."""
-    return right_side
+def _add(terms: list[Array], like: Array) -> Array:
+    return sum(terms[1:], terms[0]) if terms else jnp.zeros_like(like)
+
+
+def _times(
+    X: Float[Array, "*batch n p"], coef: Float[Array, "*batch q p"], tangent: bool = False
+) -> Float[Array, "*batch n q"]:
+    """`X @ coef.T`. For one response, it and its transpose fuse with their neighbours."""
+    if (*X.shape[:-2], 1) != coef.shape[:-1] or not (tangent or X.shape[-1] <= SHORT_SUM):
+        return einsum("...np,...qp->...nq", X, coef)
+    return ((X * coef).sum(-1) if tangent else row_sum(X * coef))[..., None]
+
+
+def _against(
+    X: Float[Array, "*batch n p"], r: Float[Array, "*batch n q"], tangent: bool = False
+) -> Float[Array, "*batch q p"]:
+    """`r.T @ X`, likewise."""
+    if (*X.shape[:-1], 1) != r.shape or not (tangent or 0 < X.shape[-1] <= SHORT_SUM):
+        return einsum("...np,...nq->...qp", X, r)
+    if tangent:
+        return (X * r).sum(-2, keepdims=True)
+    return jnp.stack([(a[..., None] * r).sum(-2) for a in jnp.unstack(X, axis=-1)], -1)
 
 
 def _finite(values: Array) -> Array:

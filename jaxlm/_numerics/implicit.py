@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._numerics.derivatives import graft, stand_in
+from jaxlm._numerics.grafts import graft, stand_in
 from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:

@@ -14,14 +14,14 @@ from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.loops import easy_first, even_split
 from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import matvec, nonzero, row_sum, tally
+from jaxlm._numerics.small import matvec, nonzero, row_sum, tally, total
 from jaxlm._numerics.tolerances import exact_tolerance
 from jaxlm._numerics.tuning import Tuning
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-# Takes the coefficients and the data. Returns the weighted Jacobian, residuals and response.
+# From the coefficients and the data to the weighted Jacobian, residuals and response.
 Linearise = Callable[[Array, Any], tuple[Array, Array, Array]]
 
 _MOST_STEPS = 2000
@@ -60,14 +60,20 @@ class _State(NamedTuple):
     steps: Int[Array, ""]
     active: Bool[Array, ""]
 
+    @property
+    def finished(self) -> Outcome:
+        """With the last step taken, which is too short to need judging."""
+        coef = jnp.where(self.outcome.converged[..., None], self.trial, self.outcome.coef)
+        return self.outcome._replace(coef=coef)
+
 
 def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Outcome:
     """Minimise one sum of squares. Under `vmap`, slow members hold up only each other."""
 
     def start(init: Array, data: Any) -> _State:
         jacobian, residuals, _ = jax.eval_shape(linearise, init, data)
-        rows = (jnp.zeros(a.shape, a.dtype) for a in (jacobian, residuals))
-        return _start(init, *rows, tuning)
+        jacobian, residuals = (jnp.zeros(a.shape, a.dtype) for a in (jacobian, residuals))
+        return _start(init, jacobian, residuals, tuning)
 
     def step(state: _State, data: Any) -> _State:
         return _step(state, *linearise(state.trial, data), tuning)
@@ -76,10 +82,10 @@ def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Ou
     def run(init: Array, data: Any) -> Outcome:
         return lax.while_loop(
             lambda s: s.active, lambda s: step(s, data), start(init, data)
-        ).outcome
+        ).finished
 
     @run.def_vmap
-    def _(total: int, mapped: list[Any], *arguments: Any) -> tuple[Outcome, Outcome]:
+    def _(count: int, mapped: list[Any], *arguments: Any) -> tuple[Outcome, Outcome]:
         axes = jax.tree.map(lambda m: 0 if m else None, tuple(mapped))
 
         def block(index: Array, hint: None, attempt: Array) -> tuple[Outcome, Array, None]:
@@ -92,14 +98,14 @@ def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Ou
                 lambda s: jax.vmap(step, (0, axes[1]))(s, data),
                 jax.vmap(start, axes)(init, data),
             )
-            return state.outcome, state.active, hint
+            return state.finished, state.active, hint
 
         states = jax.eval_shape(jax.vmap(start, axes), *arguments)
         outcome = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), states.outcome)
-        if total:
-            each = states.jacobian.size // total * states.jacobian.dtype.itemsize
-            _, size = even_split(total, tuning.block_bytes // (4 * max(each, 1)))
-            outcome = easy_first(block, total, size, None, 1)
+        if count:
+            each = states.jacobian.size // count * states.jacobian.dtype.itemsize
+            _, size = even_split(count, tuning.block_bytes // (32 * max(each, 1)))
+            outcome = easy_first(block, count, size, None, 1)
         return outcome, jax.tree.map(lambda _: True, outcome)
 
     return run(*lax.stop_gradient((init, data)))
@@ -181,7 +187,7 @@ def _step(
     diagonal = jnp.sqrt(damping) * units
     design, response = solution = _damped_fit(jacobian, residuals, diagonal, tuning)
     change = response.coef[0]
-    moved = row_sum(matvec(jacobian, change) ** 2)
+    moved = total(matvec(jacobian, change) ** 2)
     promised = moved + 2 * row_sum((diagonal * change) ** 2)
     # On the way to a minimum at infinity, the gain falls but the Jacobian keeps shrinking.
     steady = (lengths >= 0.9 * old.lengths).all()
@@ -209,5 +215,5 @@ def _step(
 
 
 def _negligible(gain: Array, rss: Array, rounding: Array) -> Bool[Array, ""]:
-    """Whether a step moves the fitted values by nothing, beside the residuals or rounding."""
+    """Whether a step hardly moves the fitted values, beside residuals or rounding."""
     return gain <= float(jnp.finfo(gain.dtype).eps) ** 1.1 * rss + rounding**2

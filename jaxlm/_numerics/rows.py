@@ -146,7 +146,7 @@ class Rows:
         """How many values a block may hold: about a sixth of the data at most."""
         size = sum(a.size for a in jax.tree.leaves(self.data))
         most = self.tuning.block_bytes // self.data.X.dtype.itemsize
-        return min(most, max(size // 6, most // 64))
+        return min(most, max(size // 6, most // 4))
 
     @property
     def capacity(self) -> int:
