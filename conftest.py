@@ -1,7 +1,12 @@
+import gc
+
 import jax
 import pytest
 
 import jaxlm
+
+# Tracing makes many small objects, and each full collection walks all compiled programs.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(autouse=True)

@@ -52,6 +52,7 @@ def test_quickstart(capsys):
         ("bootstrap", r"bootstrap 0\.4\d, HC3 0\.43"),
     ],
 )
+@pytest.mark.slow
 def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
 
@@ -72,6 +73,7 @@ def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
         ("dose_response", r"100% of the active.*\nand 9[45]% of"),
     ],
 )
+@pytest.mark.slow
 def test_examples_reach_the_known_answer(name, finding, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
 

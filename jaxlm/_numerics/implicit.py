@@ -37,7 +37,8 @@ def at_optimum(
         data: Everything else that the two functions depend on.
     """
     floats = [a for a in jax.tree.leaves(data) if _is_float(a)]
-    everything = sum(jnp.where(converged, 0, a).sum().astype(optimum.dtype) for a in floats)
+    sums = (jnp.where(converged, 0, a).sum().astype(optimum.dtype) for a in floats)
+    everything = sum(sums, jnp.zeros((), optimum.dtype))
     data = jax.tree.map(lambda a: jnp.where(converged, a, lax.stop_gradient(a)), data)
     zero = jnp.zeros_like(optimum)
     slope = jax.grad(lambda u: objective(optimum + matvec(basis, u), data))

@@ -118,6 +118,7 @@ def test_float32_responses_that_share_a_predictor():
     assert_allclose(fit.cov[0], cov, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_second_derivatives_in_the_data_and_in_a_closure(x64):
     directions = 0.1 * RNG.normal(size=(2, 12))
 
@@ -144,6 +145,7 @@ def test_second_derivatives_in_the_data_and_in_a_closure(x64):
     assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_failed_member_reaches_a_gradient_only_if_it_is_used(x64):
     Y = np.stack([y, y * np.nan, x == 0])
 

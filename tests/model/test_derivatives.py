@@ -56,6 +56,7 @@ def in_scan(function):
     ],
     ids=["scan", "reverse twice", "vmap"],
 )
+@pytest.mark.slow
 def test_second_derivatives(hessian):
     ours, theirs = along_a_line()
 
@@ -79,6 +80,7 @@ def test_a_weight_of_zero_has_the_one_sided_derivative():
     assert np.isfinite(slope).all()
 
 
+@pytest.mark.slow
 def test_gradients_ignore_dropped_rows_and_aliased_columns():
     X, y = problem(p=4)
     X[:, 3], y[0] = X[:, 1] + X[:, 2], np.nan
@@ -126,6 +128,7 @@ def inference(X, y, weights):
     )
 
 
+@pytest.mark.slow
 def test_inference_has_the_derivatives_of_its_values():
     rng = np.random.default_rng(0)
     data = (*problem(n=12), np.r_[0, rng.uniform(0.5, 2, 11)])

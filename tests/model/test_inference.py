@@ -154,6 +154,7 @@ def everything(X, y, weights, clusters):
     )
 
 
+@pytest.mark.slow
 def test_batches_responses_and_vmap_agree(x64):
     X, Y = problem((2,), 30, 4, 3)
     rng = np.random.default_rng(0)

@@ -28,6 +28,7 @@ def test_vmap_over_any_argument(axes):
     assert fit.predict(X).shape == y.shape
 
 
+@pytest.mark.slow
 def test_nested_vmap_with_many_responses_and_an_aliased_member():
     X, Y = problem((2, 3), q=2)
     X[1, 0, :, 2] = 2 * X[1, 0, :, 1]
