@@ -1,4 +1,5 @@
 import gc
+import itertools
 
 import jax
 import pytest
@@ -7,6 +8,16 @@ import jaxlm
 
 # Tracing makes many small objects, and each full collection walks all compiled programs.
 gc.set_threshold(100_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each case of a sweep compiles its own program, so three in four count as slow."""
+    sweeps = (item for item in items if item.get_closest_marker("sweep"))
+    for _, cases in itertools.groupby(sweeps, lambda item: item.function):
+        for position, case in enumerate(cases):
+            if position % 4:
+                case.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

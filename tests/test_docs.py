@@ -26,6 +26,7 @@ def _as_a_script(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_snippets_run(page, capsys):
     exec("".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
 

@@ -1,7 +1,7 @@
 """Turning what the caller passed into arrays of real numbers."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
@@ -43,6 +43,20 @@ def real_array(name: str, value: ArrayLike) -> AnyArray:
 def is_traced(*values: object) -> bool:
     """Whether any array in `values` is known only by its shape."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def traced_call(name: str, function: Callable[..., Any], *args: Any) -> Array:
+    """Call the user's `function`, which must be written in JAX."""
+    try:
+        return jnp.asarray(function(*args))
+    except (
+        jax.errors.TracerArrayConversionError,
+        jax.errors.ConcretizationTypeError,
+    ) as error:
+        raise TypeError(
+            f"`{name}` uses NumPy, `math` or a Python `if` on its arguments, so it cannot "
+            "be differentiated. Write it with `jax.numpy`, and its `where` for branches."
+        ) from error
 
 
 def is_missing(array: np.ndarray) -> np.ndarray:

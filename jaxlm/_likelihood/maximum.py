@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlm._inputs import precision
-from jaxlm._inputs.arrays import real_array
+from jaxlm._inputs.arrays import real_array, traced_call
 from jaxlm._model.estimates import nan_where
 from jaxlm._numerics import implicit
 from jaxlm._numerics.descent import descend
@@ -136,7 +136,9 @@ def _maximize(call: _Call, init: Any, traced: list[Array | None]) -> MaximumLike
 
     def minus_loglik(flat: Array, traced: list[Array | None]) -> Array:
         leaves = (b if a is None else a for a, b in zip(traced, call.fixed, strict=True))
-        value = jnp.asarray(call.loglik(unravel(flat), *call.structure.unflatten(leaves)))
+        value = traced_call(
+            "loglik", call.loglik, unravel(flat), *call.structure.unflatten(leaves)
+        )
         if value.shape:
             raise ValueError(
                 f"`loglik` returned shape {value.shape}. Return the sum over all rows."

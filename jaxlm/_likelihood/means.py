@@ -11,7 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._inputs import arguments, checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_array
+from jaxlm._inputs.arrays import (
+    AnyArray,
+    ArrayLike,
+    check_same_rows,
+    real_array,
+    traced_call,
+)
 from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
@@ -39,13 +45,38 @@ class Model(NamedTuple):
     ) -> Float[Array, " n"]:
         if self.function is None:
             return matvec(X, coef)
-        values = jnp.asarray(self.function(coef, X[:, 0] if self.vector else X))
+        values = traced_call("mean", self.function, coef, X[:, 0] if self.vector else X)
         if values.shape not in ((len(X),), (len(X), 1), ()):
             raise ValueError(
                 f"`mean` returned shape {values.shape} for a dataset of {len(X)} rows. "
                 "Write it for one dataset, and return one value per row."
             )
         return jnp.broadcast_to(values.ravel(), len(X)).astype(coef.dtype)
+
+
+def linearise(
+    mean: Mean, coef: Float[Array, " p"], X: Float[Array, "n d"]
+) -> tuple[Float[Array, " n"], Float[Array, "n p"]]:
+    """The mean and its Jacobian.
+
+    At a dose of 0, autodiff makes `0 * inf` of a power or a logarithm whose mean is smooth.
+    Such a row takes the limit from above.
+    """
+
+    def at(X: Array) -> tuple[Array, Array]:
+        return jax.jacfwd(lambda c: (mean(c, X),) * 2, has_aux=True)(coef)
+
+    (jacobian, values), eps = at(X), jnp.finfo(X.dtype).eps
+
+    def with_limits() -> Array:
+        least = jnp.where(X > 0, X, 1).min(0, initial=1)
+        limit, near = at(jnp.where(X == 0, lax.stop_gradient(least) * eps**1.5, X))
+        smooth = jnp.abs(near - values) <= eps**0.25 * jnp.nanmax(
+            jnp.abs(values), initial=0
+        )
+        return jnp.where(jnp.isnan(jacobian) & smooth[:, None], limit, jacobian)
+
+    return values, lax.cond((X == 0).any(), with_limits, lambda: jacobian)
 
 
 class Dataset(NamedTuple):
@@ -156,7 +187,10 @@ def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None
     if X.ndim < 2 or X.shape[-1] == 1 or (y is not None and np.shape(y) != X.shape):
         return X.ndim == 1
     shapes = (jax.ShapeDtypeStruct(s, np.float32) for s in (coef.shape[-1:], X.shape[-2:]))
-    return jax.eval_shape(mean, *shapes).shape == X.shape[-2:]
+    try:
+        return jax.eval_shape(mean, *shapes).shape == X.shape[-2:]
+    except (TypeError, ValueError):
+        return True  # It cannot take a matrix. Any other fault shows again in the call.
 
 
 def _compute(

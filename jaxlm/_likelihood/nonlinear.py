@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
-from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, over_batch
+from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise, over_batch
 from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import FTest
@@ -19,6 +20,7 @@ from jaxlm._model.result import Fit
 from jaxlm._numerics import derivatives, implicit, marquardt, tuning
 from jaxlm._numerics.rows import Data
 from jaxlm._numerics.small import nonzero
+from jaxlm._numerics.solution import ResponseSolution
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -119,10 +121,8 @@ class _Tangent:
     model: Model
 
     def __call__(self, fit: Estimates, X: Array) -> tuple[Array, Array]:
-        def one(coef: Array, X: Array) -> tuple[Array, Array]:
-            return self.model(coef, X), jax.jacfwd(self.model)(coef, X)
-
-        values, jacobian = over_batch(one, (fit.response.coef, X), (1, 2))
+        tangent = partial(linearise, self.model)
+        values, jacobian = over_batch(tangent, (fit.response.coef, X), (1, 2))
         return nan_where(jnp.isnan(fit.response.rss)[..., None], values), jacobian
 
 
@@ -137,62 +137,62 @@ def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -
     # What `mean` closes over may be mapped or differentiated, like the data.
     converted, constants = jax.closure_convert(model.__call__, init, dataset.X)
 
-    def tangent(coef: Array, data: Any) -> tuple[Array, Array]:
-        (X, y, _), constants = data
-        jacobian, values = jax.jacfwd(
-            lambda c: (converted(c, X, *constants),) * 2, has_aux=True
-        )(coef)
-        return jacobian, y - values
+    def rows(coef: Array, data: Any) -> Data:
+        (X, y, weights), constants = data
+        values, jacobian = linearise(lambda c, X: converted(c, X, *constants), coef, X)
+        return Data(jacobian, (y - values)[:, None], weights[:, None])
 
-    def linearise(coef: Array, data: Any) -> tuple[Array, Array, Array]:
-        (jacobian, residuals), (_, y, weights) = tangent(coef, data), data[0]
-        root = jnp.sqrt(weights)
-        jacobian, residuals, y = (
-            jnp.where(root == 0, 0, a * root) for a in (jacobian.T, residuals, y)
-        )
-        return jacobian.T, residuals, y
+    def weighted(coef: Array, data: Any) -> tuple[Array, Array, Array]:
+        (jacobian, residuals, _), (_, y, weights) = rows(coef, data), data[0]
 
-    outcome = marquardt.minimise(linearise, init, (dataset, constants), sizes)
-    design, response = outcome.solution
-    scale, present = response.scale[0], dataset.weights != 0
-    exact = response.rss * scale**2 <= outcome.rounding**2
-    response = response._replace(
-        rss=jnp.where(exact, 0, response.rss), coef=0 * response.coef
-    )
+        def weigh(a: Array) -> Array:
+            return jnp.where(weights == 0, 0, a * jnp.sqrt(weights))
+
+        return weigh(jacobian.T).T, weigh(residuals[:, 0]), weigh(y)
 
     def objective(coef: Array, data: Any) -> Array:
         (X, y, weights), constants = data
         return (weights * (y - converted(coef, X, *constants)) ** 2).sum()
 
     def results(coef: Array, data: Any) -> Estimates:
-        (jacobian, residuals), (_, y, weights) = tangent(coef, data), data[0]
-        rows = Data(jacobian, residuals[:, None], weights[:, None])
-        logs = jnp.log(jnp.where(present, weights, 1)).sum()
-        linear = design._replace(log_weight=jax.lax.stop_gradient(logs)), response
-        shared, own = derivatives.attach(rows, linear, drop=False)
-        level = (weights * y).sum() / nonzero(weights.sum())
-        centred = (weights * ((y - level) / scale) ** 2).sum()
-        own = jax.tree.map(lambda a: a[0], own)._replace(
-            coef=coef,
-            explained=centred - own.rss[0],
-            varies=centred > (outcome.rounding / scale) ** 2,
-            rounding=outcome.rounding,
-        )
-        # As if there were a constant column, which takes R-squared about the mean.
-        constant = jnp.arange(len(coef)) == 0
-        return Estimates(
-            shared._replace(nobs=present.sum(dtype=jnp.int32), constant=constant), own
-        )
+        return _estimates(outcome, coef, rows(coef, data), data[0])
 
-    data = dataset.harmless(model, outcome.coef), constants
+    outcome = marquardt.minimise(weighted, init, (dataset, constants), sizes)
+    data, root = (
+        (dataset.harmless(model, outcome.coef), constants),
+        outcome.solution[0].root,
+    )
     fit = implicit.at_optimum(
-        objective, results, outcome.coef, design.root, outcome.converged, data
+        objective, results, outcome.coef, root, outcome.converged, data
     )
-    broken = ~jnp.isfinite(
-        jnp.where(present, dataset.X.sum(-1) + dataset.y + jnp.sqrt(dataset.weights), 0)
-    ).all()
-    coef, rss = (
-        nan_where(broken, fit.response.coef),
-        nan_where(~outcome.converged, fit.response.rss),
-    )
+
+    X, y, weights = dataset
+    broken = ((weights != 0) & ~jnp.isfinite(X.sum(-1) + y + jnp.sqrt(weights))).any()
+    coef = nan_where(broken & ~outcome.converged, fit.response.coef)
+    rss = nan_where(~outcome.converged, fit.response.rss)
     return fit._replace(response=fit.response._replace(coef=coef, rss=rss))
+
+
+def _estimates(
+    outcome: marquardt.Outcome, coef: Array, rows: Data, dataset: Dataset
+) -> Estimates:
+    """The iteration's last linear fit, of the residuals to the Jacobian, as the model's."""
+    (design, response), (_, y, weights) = outcome.solution, dataset
+    scale, present = response.scale[0], weights != 0
+    design = design._replace(
+        nobs=present.sum(dtype=jnp.int32),
+        log_weight=lax.stop_gradient(jnp.log(jnp.where(present, weights, 1)).sum()),
+    )
+    rounding = (outcome.rounding / scale) ** 2
+    rss = jnp.where(response.rss <= rounding, 0, response.rss)
+    response = response._replace(rss=rss, coef=jnp.zeros_like(response.coef))
+    design, response = derivatives.attach(rows, (design, response), drop=False)
+
+    level = (weights * y).sum() / nonzero(weights.sum())
+    centred = (weights * ((y - level) / scale) ** 2).sum()
+    rss = response.rss[0]
+    own = ResponseSolution(
+        coef, scale, rss, centred - rss, centred > rounding, outcome.rounding
+    )
+    # As if there were a constant column, which takes R-squared about the mean.
+    return Estimates(design._replace(constant=jnp.arange(len(coef)) == 0), own)

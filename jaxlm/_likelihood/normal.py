@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxlm._inputs.arrays import ArrayLike, is_traced, real_array
-from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
+from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
 from jaxlm._model import statistics
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.solving import Plan, solve
@@ -167,7 +167,7 @@ def _expected(
 
 def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     X, y, weights = data.harmless(mean, coef)
-    jacobian = X if mean.function is None else jax.jacfwd(mean)(coef, X)
+    jacobian = X if mean.function is None else linearise(mean, coef, X)[1]
     fit = solve(jacobian, y, weights, Plan.of(coef.dtype, jacobian, weights))
     inverse = jnp.pad(sigma2 * statistics.cov_unscaled(fit), (0, 1))
     # The information is block diagonal: the variance's part is that of a known mean.

@@ -41,6 +41,7 @@ def by_scipy(x, y, weights):
 
 
 @pytest.mark.parametrize("p", range(2, 10))
+@pytest.mark.sweep
 def test_nist(p):
     cases = json.loads(shared("nist_nonlinear.json").read_text())
     cases = {name: case for name, case in cases.items() if len(case["coef"]) == p}
@@ -109,6 +110,7 @@ def test_a_member_that_diverges_spoils_no_other(monkeypatch):
     assert "did not converge" in fit[3].summary()
 
 
+@pytest.mark.slow
 def test_float32_responses_that_share_a_predictor():
     fit = jaxlm.fit_nonlinear(decay, [1, 1], np.float32(x), np.float32(np.c_[y, 2 * y]))
 
@@ -158,3 +160,24 @@ def test_a_failed_member_reaches_a_gradient_only_if_it_is_used(x64):
     assert_allclose(gradient(x, 0), expected, rtol=1e-5)
     assert np.isnan(gradient(x, 1)).any()
     assert np.isnan(gradient(x, 2)).any()
+
+
+def test_a_dose_of_zero_is_the_limit_of_small_ones():
+    dose = np.r_[0, 0, np.geomspace(0.1, 100, 10)]
+    response = 100 / (1 + (dose / 3) ** 0.7) + 10 * (y - 5 * np.exp(-0.7 * x))
+
+    def hill(coef, dose):
+        return coef[0] / (1 + (dose / coef[1]) ** coef[2])
+
+    fit = jaxlm.fit_nonlinear(hill, [90, 1, 1], dose, response)
+
+    coef, cov = scipy.optimize.curve_fit(
+        lambda d, *c: hill(c, d), dose, response, [90, 1, 1]
+    )
+    assert_allclose(fit.coef, coef, rtol=1e-5)
+    assert_allclose(fit.stderr, np.sqrt(np.diag(cov)), rtol=1e-4)
+
+
+def test_a_mean_written_in_numpy_is_refused():
+    with pytest.raises(TypeError, match=r"`mean` uses NumPy.*jax\.numpy"):
+        jaxlm.fit_nonlinear(lambda coef, x: np.exp(coef[0] * x), [1], x, y)

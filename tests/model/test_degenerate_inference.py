@@ -46,6 +46,7 @@ def test_estimable_contrasts_do_not_depend_on_the_dropped_column(order):
     assert_array_equal(jaxlm.vif(design), np.where(order, np.inf, np.nan))
 
 
+@pytest.mark.slow
 def test_min_norm_coef_with_more_columns_than_rows():
     wide, z = problem(n=5, p=12)
 
@@ -53,6 +54,7 @@ def test_min_norm_coef_with_more_columns_than_rows():
 
 
 @pytest.mark.parametrize("cov", [None, "HC3"])
+@pytest.mark.sweep
 def test_an_exact_fit_rejects_all_but_its_own_values(cov):
     fit = jaxlm.fit(X, X @ [0.1, 0.2, 0.3, 0], cov=cov)
     A = [[0, 1, 1, 0], [0, 0, 0, 1]]
@@ -89,6 +91,7 @@ def test_one_bad_member_spoils_no_other():
 
 
 @pytest.mark.parametrize("kind", ["HC1", "HC3", "clusters"])
+@pytest.mark.sweep
 def test_a_row_of_leverage_one_is_as_if_absent(kind):
     labels = np.r_[99, np.arange(39) % 7]
 
@@ -120,6 +123,7 @@ def test_influence_of_lone_absent_and_outlying_rows():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.sweep
 def test_clusters_cannot_test_their_own_dummies_or_more_than_their_count(dtype):
     own = jaxlm.fit(dtype(DUMMIES), dtype(y + 100), clusters=GROUP)
     few = jaxlm.fit(dtype(X), dtype(y), clusters=GROUP)
@@ -156,6 +160,7 @@ def test_min_norm_coef_keeps_columns_of_other_scales_apart():
     assert_allclose(actual, [a, b / 5e9, c * 1e9, 2 * b / 5e9])
 
 
+@pytest.mark.slow
 def test_float32_gives_the_answer_of_float64_or_nan():
     years = np.float32(np.c_[np.vander(1985 + np.arange(40), 3), X[:, 1]])
     X32, y32, heavy = np.float32(X), np.float32(y), np.float32(np.r_[1e6, np.ones(39)])
@@ -167,6 +172,7 @@ def test_float32_gives_the_answer_of_float64_or_nan():
         assert (np.isnan(single) | np.isclose(single, call(np.float64), rtol=0.05)).all()
 
 
+@pytest.mark.slow
 def test_a_gross_outlier_has_its_studentized_residual_in_float32():
     outlying = np.r_[9999, y[1:]]
 

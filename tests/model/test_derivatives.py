@@ -33,6 +33,7 @@ def along_a_line():
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+@pytest.mark.slow
 def test_first_derivatives(jacobian):
     ours, theirs = along_a_line()
 
@@ -103,6 +104,7 @@ def test_a_balanced_design_at_t_zero_has_finite_gradients():
     assert all(np.isfinite(g).all() for g in gradient(X, np.array([1.0, 2, 2, 1])))
 
 
+@pytest.mark.slow
 def test_a_failed_response_reaches_a_gradient_only_if_it_is_used():
     X, Y = problem(q=3)
     clean = Y.copy()
@@ -147,6 +149,7 @@ def test_inference_has_the_derivatives_of_its_values():
     np.testing.assert_allclose(second, expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_min_norm_coef_follows_a_moving_null_vector():
     X, y = problem()
 

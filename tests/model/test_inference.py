@@ -174,6 +174,7 @@ def test_batches_responses_and_vmap_agree(x64):
     jax.tree.map(lambda a, one: close(a[1, 2], one), batched, single)
 
 
+@pytest.mark.slow
 def test_many_responses_are_laid_out_like_y(monkeypatch):
     monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=4000))
     Y = np.c_[np.random.default_rng(0).normal(size=(40, 6)), y]
@@ -191,6 +192,7 @@ def test_many_responses_are_laid_out_like_y(monkeypatch):
 
 
 @pytest.mark.parametrize("q", [1, 9])
+@pytest.mark.sweep
 def test_a_tiny_overall_statistic_keeps_its_digits(q):
     noise = y - X @ np.linalg.lstsq(X, y)[0]
     signal = 1e-6 * (X[:, 1] - X[:, 1].mean())

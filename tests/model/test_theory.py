@@ -67,6 +67,7 @@ def test_null_pvalues_are_uniform(fit):
         assert scipy.stats.kstest(pvalue, "uniform").pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_rejection_rates_match_power(fit):
     for test, A, options in (
         (fit.f_test(SLOPES), SLOPES, {}),

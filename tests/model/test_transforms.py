@@ -16,6 +16,7 @@ def weighted(X, y, weights):
 @pytest.mark.parametrize(
     "axes", [(0, 0, 0), (None, 0, None), (0, None, None), (None, None, 0)]
 )
+@pytest.mark.sweep
 def test_vmap_over_any_argument(axes):
     X, y = problem((6,))
     args = X, y, np.random.default_rng(0).uniform(size=y.shape)

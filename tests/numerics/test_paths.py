@@ -21,6 +21,7 @@ TUNINGS = {
     ("batch", "n", "p", "q"),
     [(53, 23, 4, 1), (5, 1531, 3, 2), (5, 211, 27, 1), (5, 701, 5, 131)],
 )
+@pytest.mark.sweep
 def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
     monkeypatch.setattr(tuning, "default", lambda: TUNINGS[sizes])
     X, Y = problem((batch,), n, p, q)
@@ -42,6 +43,7 @@ def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
 
 
 @pytest.mark.parametrize(("p", "q"), [(1, 1), (7, 1), (8, 1), (9, 3), (12, 11), (33, 2)])
+@pytest.mark.sweep
 def test_every_layout_of_columns(p, q):
     X, Y = problem((3,), 1100, p, q)
     Y[1] += 1e4 * X[1, :, -1:]
@@ -83,6 +85,7 @@ def test_outliers_in_the_sampled_rows_cost_no_digits():
 
 
 @pytest.mark.parametrize("q", [1, 40])
+@pytest.mark.sweep
 def test_cuda_program_has_no_callback_qr_or_tf32(monkeypatch, q):
     monkeypatch.setattr(tuning, "default", lambda: tuning.ACCELERATOR)
 
@@ -104,6 +107,7 @@ def test_cuda_program_has_no_callback_qr_or_tf32(monkeypatch, q):
 
 
 @pytest.mark.parametrize("shape", [(100_000, 32, 4), (1, 2_000_000, 16), (1, 100_000, 200)])
+@pytest.mark.sweep
 def test_needs_less_memory_than_the_data(x64, shape):
     X, y = jax.ShapeDtypeStruct(shape, float), jax.ShapeDtypeStruct(shape[:-1], float)
 
