@@ -1,12 +1,15 @@
 """The fit under a linear hypothesis."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model import contrasts
 from jaxlm._model.estimates import Constraint, Estimates, nan_where
-from jaxlm._model.hypotheses import Hypothesis, own_axes
+from jaxlm._model.hypotheses import Hypothesis, cost, own_axes
+from jaxlm._numerics.blocks import blockwise
 from jaxlm._numerics.small import matvec, row_sum
 from jaxlm._numerics.tolerances import estimable_tolerance
 
@@ -14,6 +17,12 @@ from jaxlm._numerics.tolerances import estimable_tolerance
 @jax.jit
 def constrain(fit: Estimates, A: Array, b: Array) -> Estimates:
     """The least-squares fit among those with `A @ coef = b`."""
+    batch = fit.response.rss.shape
+    b = lax.broadcast_to_rank(b, len(batch) + 1)
+    return blockwise(partial(_constrain, A=A), (fit, b), batch, cost(fit))
+
+
+def _constrain(fit: Estimates, b: Array, A: Array) -> Estimates:
     hypothesis = Hypothesis.of(fit, A)
     hypothesis = hypothesis._replace(axes=hypothesis.axes.repeated())
     b = fit.cast(b)

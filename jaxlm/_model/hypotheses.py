@@ -109,7 +109,7 @@ def joint_test(
     b = None if b is None else lax.broadcast_to_rank(b, len(batch) + 1)
     sigma = None if sigma is None else lax.broadcast_to_rank(sigma, len(batch))
     test = partial(_joint_test, A=A, likelihood_ratio=likelihood_ratio)
-    return blockwise(test, (fit, b, sigma), batch, _cost(fit))
+    return blockwise(test, (fit, b, sigma), batch, cost(fit))
 
 
 def _joint_test(
@@ -160,7 +160,7 @@ def _joint_test(
 def region(fit: Estimates, A: Float[Array, "k p"], log_alpha: Array) -> Region:
     """The values of `A @ coef` that the F test does not reject."""
     each = partial(_region, A=A, log_alpha=log_alpha)
-    return blockwise(each, (fit,), fit.response.rss.shape, _cost(fit))
+    return blockwise(each, (fit,), fit.response.rss.shape, cost(fit))
 
 
 def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
@@ -191,7 +191,7 @@ def own_axes(A: Float[Array, "k p"]) -> Orthonormal:
     return orthonormalise(A, row_sum(jnp.abs(A)))
 
 
-def _cost(fit: Estimates) -> int:
+def cost(fit: Estimates) -> int:
     """Bytes of temporaries for each response. A shared design is better taken once."""
     *_, p = fit.response.coef.shape
     shared = fit.design.nobs.shape != fit.response.rss.shape and not fit.sandwich

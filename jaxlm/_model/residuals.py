@@ -24,17 +24,17 @@ class Residuals(NamedTuple):
     """The rows of each fit. A row that is absent, or not finite, has weight 0.
 
     Attributes:
-        rows: The design times the root of `inv(X'WX)`, not weighted.
+        X: The design.
+        root: The root of `inv(X'WX)`.
         values: Residuals in units of the response's `scale`, not weighted.
         weights: Inverse variances.
-        leverage: The diagonal of the hat matrix.
         rounding: The error that the leverage may have.
     """
 
-    rows: Float[Array, "*batch n p"]
+    X: Float[Array, "*batch n p"]
+    root: Float[Array, "*batch p p"]
     values: Float[Array, "*batch n"]
     weights: Float[Array, "*batch n"]
-    leverage: Float[Array, "*batch n"]
     rounding: Float[Array, "*batch n"]
 
     @classmethod
@@ -50,11 +50,19 @@ class Residuals(NamedTuple):
         weights = jnp.ones_like(y) if weights is None else weights
         weights = jnp.where(usable & (weights >= 0) & (weights < jnp.inf), weights, 0)
         values = (jnp.where(usable, y, 0) - matvec(X, fit.response.coef)) / scale
-        rows = einsum("...np,...pi->...ni", X, design.root)
         cancelled = jnp.where(finite, reach, 0) * lax.stop_gradient(jnp.sqrt(weights))
         rounding = growth_limit(X.dtype) * jnp.finfo(X.dtype).eps
         rounding += rank_tolerance(X.dtype) * cancelled
-        return cls(rows, values, weights, weights * row_sum(rows * rows), rounding)
+        return cls(X, design.root, values, weights, rounding)
+
+    @property
+    def rows(self) -> Float[Array, "*batch n p"]:
+        """Not weighted. Computed where it is used, so that a branch does not store it."""
+        return einsum("...np,...pi->...ni", self.X, self.root)
+
+    @property
+    def leverage(self) -> Float[Array, "*batch n"]:
+        return self.weights * row_sum(self.rows**2)
 
     @property
     def lone(self) -> Bool[Array, "*batch n"]:

@@ -55,7 +55,9 @@ def sandwich(
     marks = jnp.where(lone, jnp.sqrt(weights) * irregular / residuals.rounding, 0)
     marks /= 2 * jnp.sqrt(fit.design.nobs - n + 1)[..., None]
     direction = lax.cond(
-        anywhere(lone), lambda: matvec(rows.mT, marks), lambda: jnp.zeros_like(drift)
+        anywhere(lone),
+        lambda: matvec(residuals.rows.mT, marks),
+        lambda: jnp.zeros_like(drift),
     )
     floor = jnp.where(df > 0, floor * factor, jnp.inf)
     floor, drift, direction = lax.stop_gradient((floor, drift, direction))

@@ -19,12 +19,14 @@ from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.grafts import graft, nan_if_used
 from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import SHORT_SUM, einsum, matmul, nonzero, row_sum
+from jaxlm._numerics.small import einsum, matmul, nonzero, row_sum
 from jaxlm._numerics.tuning import Tuning
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
+# Up to this many columns, a product with a vector is faster written out.
+_NARROW = 5
 # The basis, unit errors and log weight; the coefficients, rss and explained squares.
 _Smooth = tuple[Array, ...]
 
@@ -143,7 +145,7 @@ def _times(
     X: Float[Array, "*batch n p"], coef: Float[Array, "*batch q p"], tangent: bool = False
 ) -> Float[Array, "*batch n q"]:
     """`X @ coef.T`. For one response, it and its transpose fuse with their neighbours."""
-    if (*X.shape[:-2], 1) != coef.shape[:-1] or not (tangent or X.shape[-1] <= SHORT_SUM):
+    if (*X.shape[:-2], 1) != coef.shape[:-1] or not (tangent or X.shape[-1] <= _NARROW):
         return einsum("...np,...qp->...nq", X, coef)
     return ((X * coef).sum(-1) if tangent else row_sum(X * coef))[..., None]
 
@@ -152,7 +154,7 @@ def _against(
     X: Float[Array, "*batch n p"], r: Float[Array, "*batch n q"], tangent: bool = False
 ) -> Float[Array, "*batch q p"]:
     """`r.T @ X`, likewise."""
-    if (*X.shape[:-1], 1) != r.shape or not (tangent or 0 < X.shape[-1] <= SHORT_SUM):
+    if (*X.shape[:-1], 1) != r.shape or not (tangent or 0 < X.shape[-1] <= _NARROW):
         return einsum("...np,...nq->...qp", X, r)
     if tangent:
         return (X * r).sum(-2, keepdims=True)

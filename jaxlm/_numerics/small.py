@@ -17,7 +17,7 @@ from jax import Array, lax
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-SHORT_SUM = 10
+_SHORT_SUM = 10
 
 
 def einsum(spec: str, *operands: Array) -> Array:
@@ -78,7 +78,7 @@ def anywhere(flags: Array) -> Bool[Array, ""]:
 
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
-    if not 0 < a.shape[axis] <= SHORT_SUM:
+    if not 0 < a.shape[axis] <= _SHORT_SUM:
         # XLA hands a plain sum to a threaded library, which is slow to start.
         return lax.reduce(a, np.zeros((), a.dtype), lambda x, y: x - (-y), [axis])
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
@@ -86,14 +86,14 @@ def total(a: Array, axis: int = 0) -> Array:
 
 def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
-    return total(a, a.ndim - 1) if 0 < a.shape[-1] <= SHORT_SUM else a.sum(-1)
+    return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
 
 
 def matmul(
     a: Float[Array, "*#batch i j"], b: Float[Array, "*#batch j l"]
 ) -> Float[Array, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
-    if not 0 < a.shape[-1] <= SHORT_SUM:
+    if not 0 < a.shape[-1] <= _SHORT_SUM:
         return einsum("...ij,...jl->...il", a, b)
     pairs = zip(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-2), strict=True)
     return functools.reduce(jnp.add, (u[..., None] * v[..., None, :] for u, v in pairs))

@@ -220,3 +220,22 @@ def test_float32_stays_float32():
 
     assert test.pvalue.dtype == fit.conf_int().dtype == np.float32
     assert_allclose([test.statistic, test.pvalue], R["plain"]["f_test"]["HC3"], rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_batch_taken_in_blocks_has_the_same_values_and_gradient(monkeypatch, x64):
+    X, y = problem((23,), 10, 4)
+
+    def total(y):
+        fit = jaxlm.fit(X[: len(y)], y)
+        b = np.arange(2.0 * len(y)).reshape(-1, 2)
+        parts = fit.f_test(A, b).log_pvalue[1], fit.constrain(A, b).sigma[1]
+        return sum(parts) + fit.conf_region(A).boundary(3)[1].sum()
+
+    expected = jax.jit(jax.value_and_grad(total))(y[:2])
+    monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=2000))
+
+    value, gradient = jax.jit(jax.value_and_grad(total))(y)
+
+    close(value, expected[0])
+    close(gradient, np.pad(expected[1], [(0, 21), (0, 0)]))
