@@ -63,13 +63,13 @@ def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any
         return function(*args, **options)
     # The arguments are concrete, so the call can leave a trace that surrounds it.
     with jax.core.eval_context(), jax.enable_x64(True):
-        results = function(*args, **options)
-    if is_traced(results):
-        raise TypeError(
-            "Your function closes over a traced value, but the data are float64 and "
-            "`jax_enable_x64` is off. Turn it on, or pass the data as JAX arrays."
-        )
-    return jax.tree.map(np.asarray, results)
+        try:
+            return jax.tree.map(np.asarray, function(*args, **options))
+        except jax.errors.UnexpectedTracerError as error:
+            raise TypeError(
+                "Your function closes over a traced value, but the data are float64 and "
+                "`jax_enable_x64` is off. Turn it on, or pass the data as JAX arrays."
+            ) from error
 
 
 def call(

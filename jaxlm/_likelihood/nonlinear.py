@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, final
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -135,7 +136,12 @@ def _needs_another_fit(method: str) -> ValueError:
 
 def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -> Estimates:
     # What `mean` closes over may be mapped or differentiated, like the data.
-    converted, constants = jax.closure_convert(model.__call__, init, dataset.X)
+    # `jax.closure_convert` would leave the mapped values inside.
+    program = jax.make_jaxpr(model.__call__)(init, dataset.X)
+    constants = [jnp.asarray(a) for a in program.consts]
+
+    def converted(coef: Array, X: Array, *constants: Array) -> Array:
+        return jax.core.eval_jaxpr(program.jaxpr, constants, coef, X)[0]
 
     def rows(coef: Array, data: Any) -> Data:
         (X, y, weights), constants = data

@@ -181,3 +181,20 @@ def test_a_dose_of_zero_is_the_limit_of_small_ones():
 def test_a_mean_written_in_numpy_is_refused():
     with pytest.raises(TypeError, match=r"`mean` uses NumPy.*jax\.numpy"):
         jaxlm.fit_nonlinear(lambda coef, x: np.exp(coef[0] * x), [1], x, y)
+
+
+def stretched(factor):
+    return jaxlm.fit_nonlinear(lambda coef, x: decay(coef, x * factor), [1, 1], x, y).coef
+
+
+@pytest.mark.slow
+def test_vmap_over_a_value_that_the_mean_closes_over(x64):
+    coef = by_scipy(x, y, np.ones(12))[0]
+
+    assert_allclose(jax.vmap(stretched)(np.array([1.0, 2])), [coef, coef / [1, 2]])
+
+
+@pytest.mark.slow
+def test_a_traced_closure_cannot_meet_float64_that_jax_would_round():
+    with pytest.raises(TypeError, match="jax_enable_x64"):
+        jax.grad(lambda factor: stretched(factor)[1])(1.0)
