@@ -18,6 +18,7 @@ from jaxlm._inputs.arrays import (
     real_array,
     traced_call,
 )
+from jaxlm._model.solving import by_response
 from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
@@ -199,14 +200,12 @@ def _compute(
     function, model, dtype, options = key
     y = jnp.zeros(X.shape[:-1]) if y is None else y
     weights = jnp.ones(X.shape[-2]) if weights is None else weights
-    if y.ndim == X.ndim:
-        y, weights = (a.mT if a.ndim == X.ndim else a[..., None, :] for a in (y, weights))
-        X = X[..., None, :, :]
+    data = by_response(X, y, weights) if y.ndim == X.ndim else (X, y, weights)
 
     def one(X: Array, y: Array, weights: Array, *parameters: Array) -> Any:
         return function(model, Dataset(X, y, weights), *parameters, **dict(options))
 
-    arrays = tuple(a.astype(dtype) for a in (X, y, weights, *parameters))
+    arrays = tuple(a.astype(dtype) for a in (*data, *parameters))
     return over_batch(one, arrays, (2, 1, 1, 1, 0)[: len(arrays)])
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates
+from jaxlm._model.solving import by_response
 from jaxlm._numerics.blocks import blockwise
 from jaxlm._numerics.small import einsum, matvec, row_sum
 from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
@@ -87,14 +88,12 @@ def over_rows(
 
     The data are laid out as `jaxlm.fit` takes them. Results start with the fit's axes.
     """
-    fit, axis = fit.harmless()[0], X.ndim - 2
+    fit, _ = fit.harmless()
     X, y, weights = jax.tree.map(fit.cast, (X, y, weights))
     cost = X.shape[-2] * X.shape[-1] * X.dtype.itemsize
     if y.ndim == X.ndim:
-        y, weights = jax.tree.map(
-            lambda a: a.mT if a.ndim == axis + 2 else a[..., None, :], (y, weights)
-        )
-        X, per_row = jax.tree.map(lambda a: jnp.expand_dims(a, axis), (X, per_row))
+        X, y, weights, *moved = by_response(X, y, weights, *per_row)
+        per_row = tuple(moved)
 
     def block(fit: Estimates, X: Array, y: Array, weights: Array | None, *rest: Array) -> T:
         return function(fit, Residuals.of(fit, X, y, weights), *rest)

@@ -1,6 +1,6 @@
 """From arrays laid out as users give them to the engine, and back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,12 @@ def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
     else:
         design = jax.tree.map(lambda a: jnp.expand_dims(a, axis), design)
     return Estimates(design, response)
+
+
+def by_response(X: Array, *per_row: Array | None) -> Any:
+    """`X` and arrays laid out like its rows or like `y`, with responses as a batch axis."""
+    moved = jax.tree.map(lambda a: a.mT if a.ndim == X.ndim else a[..., None, :], per_row)
+    return X[..., None, :, :], *moved
 
 
 def solve_design(X: Array, plan: Plan) -> Estimates:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics.rows import Piece, Rows, Stream, per_run
-from jaxlm._numerics.small import einsum
+from jaxlm._numerics.small import dots, einsum, finite
 
 if TYPE_CHECKING:
     from jaxtyping import Float
-
-T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -80,12 +77,8 @@ class Columns(NamedTuple):
         return cls(lax.optimization_barrier(columns(main, 0)), sum(side, ()))
 
     def times(self, vectors: Float[Array, "count j k"]) -> Float[Array, "runs rows j"]:
-        """`columns @ vectors`."""
-        width, vectors = self.main.shape[-1], per_run(vectors, self.main)
-        terms = [a[..., None] * vectors[:, None, j] for j, a in enumerate(self.side, width)]
-        if width:
-            terms.insert(0, einsum("rni,rij->rnj", self.main, vectors[:, :width]))
-        return functools.reduce(jnp.add, terms)
+        """`columns @ vectors`, where all the columns are main ones."""
+        return einsum("rni,rij->rnj", self.main, per_run(vectors, self.main))
 
 
 class Operands(NamedTuple):
@@ -113,6 +106,7 @@ class Operands(NamedTuple):
     ) -> tuple[Float[Array, "runs count q"], Float[Array, "runs q"]]:
         """`columns.T @ r` and the sums of squares of `r = columns @ vectors`."""
         q = vectors.shape[1]
+        # A product would spread NaN from response to response.
         columns, transposed = finite(self) if q > 1 else self
         vectors = per_run(vectors, columns.main)
         if transposed is not None:
@@ -131,7 +125,7 @@ class Operands(NamedTuple):
             for j in range(q)
         ]
         pairs = [(a, r) for a in columns.side for r in each] + [(r, r) for r in each]
-        sums = jnp.stack(_dots(pairs), 1).reshape(len(vectors), -1, q)
+        sums = jnp.stack(dots(pairs), 1).reshape(len(vectors), -1, q)
         return sums[:, :-1], sums[:, -1]
 
 
@@ -142,8 +136,8 @@ def gram(stream: Stream[Operands]) -> Float[Array, "count count k"]:
         (main, side), transposed = operands
         pairs = [(a, b) for i, a in enumerate(side) for b in side[: i + 1]]
         if transposed is None:
-            return jnp.zeros((len(main), len(side), 0), main.dtype), _dots(pairs)
-        return einsum("rin,rnj->rij", transposed, main), _dots(pairs)
+            return jnp.zeros((len(main), len(side), 0), main.dtype), dots(pairs)
+        return einsum("rin,rnj->rij", transposed, main), dots(pairs)
 
     left, lower = stream.fold(measure)
     count, width, k = left.shape
@@ -165,23 +159,9 @@ def cross(
     return einsum("rni,rnj->rij", a, b)
 
 
-def finite(arrays: T) -> T:
-    """With zeros for NaN, which a product would spread from response to response."""
-    return jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0), arrays)
-
-
 def squares(a: Float[Array, "runs rows j"]) -> Float[Array, "runs j"]:
     """The sum of squares of each column."""
     return (a * a).sum(1)
-
-
-def _dots(pairs: list[tuple[Array, Array]]) -> list[Float[Array, " runs"]]:
-    """The inner product of each pair, all in one loop that reads each value once."""
-    if not pairs:
-        return []
-    zeros = [np.zeros((), pairs[0][0].dtype)] * len(pairs)
-    products = [lax.mul(a, b) for a, b in pairs]
-    return lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), [1])
 
 
 def _pad(a: Array, before: int, after: int, value: int = 0) -> Array:

@@ -19,7 +19,7 @@ from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.grafts import graft, nan_if_used
 from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import einsum, matmul, nonzero, row_sum
+from jaxlm._numerics.small import einsum, finite, matmul, nonzero, row_sum
 from jaxlm._numerics.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -84,16 +84,16 @@ def _tangents(
     left out: if there are no `gaps`, their fit has failed, and `X` need not be copied.
     """
     (X, Y, weights), (dX, dY, dw), (design, response) = data, changes, solution
-    basis, root, coef = map(_finite, (design.basis, design.root, response.coef))
-    scale = nonzero(_finite(response.scale))[..., None, :]
+    basis, root, coef = map(finite, (design.basis, design.root, response.coef))
+    scale = nonzero(finite(response.scale))[..., None, :]
     inverse = 1 / scale
     r = Y - _times(X, coef)
     usable = jnp.isfinite(r)
     rows = usable.any(-1, keepdims=True)
     if gaps:
-        X = _finite(X)
+        X = finite(X)
         r = Y - _times(X, coef)
-    w = jnp.where(rows, 1 if weights is None else _finite(weights), 0).astype(X.dtype)
+    w = jnp.where(rows, 1 if weights is None else finite(weights), 0).astype(X.dtype)
     r = jnp.where(usable, r, 0) * inverse
     y = jnp.where(usable, Y, 0) * inverse
     level = (w * y).sum(-2, keepdims=True) / nonzero(w.sum(-2, keepdims=True))
@@ -125,7 +125,7 @@ def _tangents(
     # A kept column shares each change with its partner; a null vector takes it all.
     share = jnp.where(design.aliased, 1, 0.5).astype(X.dtype)[..., None, :]
     dbasis = -matmul(root, _add(grams, basis) * share)
-    units = root / nonzero(_finite(design.unit_stderr))[..., None]
+    units = root / nonzero(finite(design.unit_stderr))[..., None]
     drss = _add(rss, r).sum(-2)
     return (
         dbasis,
@@ -159,7 +159,3 @@ def _against(
     if tangent:
         return (X * r).sum(-2, keepdims=True)
     return jnp.stack([(a[..., None] * r).sum(-2) for a in jnp.unstack(X, axis=-1)], -1)
-
-
-def _finite(values: Array) -> Array:
-    return jnp.where(jnp.isfinite(values), values, 0)

@@ -14,7 +14,7 @@ from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.loops import easy_first, even_split
 from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import matvec, nonzero, row_sum, tally, total
+from jaxlm._numerics.small import dots, matvec, nonzero, row_sum, tally, total
 from jaxlm._numerics.tolerances import exact_tolerance
 from jaxlm._numerics.tuning import Tuning
 
@@ -145,12 +145,7 @@ def _step(
 ) -> _State:
     """Judge the trial point, at which the rest was computed, and choose the next."""
     eps, first = float(jnp.finfo(residuals.dtype).eps), old.steps == 0
-    rss, y_squares, *columns = lax.reduce(
-        [a * a for a in (residuals, y, *jacobian.T)],
-        [jnp.zeros((), y.dtype)] * (2 + len(old.trial)),
-        lambda a, b: list(map(lax.add, a, b)),
-        [0],
-    )
+    rss, y_squares, *columns = dots([(a, a) for a in (residuals, y, *jacobian.T)])
     lengths = jnp.sqrt(jnp.stack(columns))
     rounding = exact_tolerance(y.dtype) * (
         jnp.sqrt(y_squares) + row_sum(jnp.abs(old.trial) * lengths)

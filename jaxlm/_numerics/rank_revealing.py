@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics import small
-from jaxlm._numerics.columns import Columns, Origin, cross, finite
+from jaxlm._numerics.columns import Columns, Origin, cross
 from jaxlm._numerics.frame import Frame
 from jaxlm._numerics.rows import Rows
 from jaxlm._numerics.tolerances import rank_tolerance
@@ -76,7 +76,7 @@ def factor(
         vectors = jnp.pad(vectors, [(0, 0), (0, -m % 4), (0, 0)])
 
         def measure(columns: Columns) -> Array:
-            z = finite(columns).times(vectors)
+            z = small.finite(columns).times(vectors)
             return cross(z, z)
 
         stream = rows.stream(lambda piece: Columns.read(piece, origin))

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
+
+T = TypeVar("T")
 
 _SHORT_SUM = 10
 
@@ -60,6 +63,11 @@ def nonzero(scale: Array) -> Array:
     return jnp.where(scale == 0, 1, scale)
 
 
+def finite(arrays: T) -> T:
+    """With zeros for NaN and infinity."""
+    return jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0), arrays)
+
+
 def tally(flags: Array) -> Int[Array, ""]:
     """How many flags are true, in one kernel: XLA would compile a sum as a tree of them."""
     ones, zero = flags.astype(jnp.int32), np.int32(0)
@@ -87,6 +95,15 @@ def total(a: Array, axis: int = 0) -> Array:
 def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
     return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
+
+
+def dots(pairs: list[tuple[Array, Array]]) -> list[Array]:
+    """Inner products along the last axis, all in one loop that reads each value once."""
+    if not pairs:
+        return []
+    products = [lax.mul(a, b) for a, b in pairs]
+    zeros, axis = [np.zeros((), products[0].dtype)] * len(pairs), products[0].ndim - 1
+    return lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), [axis])
 
 
 def matmul(
