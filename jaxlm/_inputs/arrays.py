@@ -45,6 +45,14 @@ def is_traced(*values: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def check_eager(name: str, instead: str, *values: object) -> None:
+    if is_traced(values):
+        raise TypeError(
+            f"`{name}` needs numbers, but its data are traced. Call it outside `jit`, "
+            f"`vmap` and `grad`; inside them, use {instead}."
+        )
+
+
 def traced_call(name: str, function: Callable[..., Any], *args: Any) -> Array:
     """Call the user's `function`, which must be written in JAX."""
     try:

@@ -89,10 +89,11 @@ def check_not_negative(weights: AnyArray) -> None:
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if isinstance(value, str) and value in choices:
         return
-    near = difflib.get_close_matches(str(value).lower(), choices, 1)
+    lowered = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(str(value).lower(), lowered, 1)
     raise ValueError(
         f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}."
-        + "".join(f" Did you mean {choice!r}?" for choice in near)
+        + "".join(f" Did you mean {lowered[word]!r}?" for word in near)
     )
 
 

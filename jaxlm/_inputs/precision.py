@@ -46,11 +46,15 @@ def cast(array: AnyArray, dtype: DTypeLike) -> AnyArray:
     """
     if not isinstance(array, np.ndarray):
         return array
-    size = math.prod(array.shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy = aligned(array.shape, dtype)
     copy[...] = array
     return copy
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """An empty array that JAX can read without a copy."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any) -> T:
@@ -78,6 +82,18 @@ def call(
     """`run` on what jaxlm already `held` and on the caller's `arrays`, after `cast`."""
     copies = jax.tree.map(lambda a: cast(a, dtype), arrays)
     return run(function, dtype, held, *copies, **options)
+
+
+def on_host(function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """A step of an eager job: `run` with float64 at hand, to NumPy arrays."""
+    return jax.tree.map(np.asarray, run(function, np.float64, *args, **options))
+
+
+def deliver(results: T, dtype: DTypeLike) -> T:
+    """NumPy results of an eager job, in the kind of array that `run` would give."""
+    if dtype == np.float64 and not jax.config.read("jax_enable_x64"):
+        return results
+    return jax.device_put(results)
 
 
 def _is_float(array: AnyArray) -> bool:

@@ -10,12 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
-from jaxlm._inputs.checks import read_data
-from jaxlm._inputs.labels import number_labels
+from jaxlm._inputs import precision
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
+from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Plan, solve
@@ -58,27 +57,11 @@ def fit(
         >>> print(fit.coef.round(4), fit.stderr.round(4), fit.pvalue.round(4))
         [1.1 1.1] [0.9721 0.5196] [0.3752 0.1685]
     """
-    checks.check_choice("missing", missing, ("propagate", "drop"))
-    if cov is not None:
-        checks.check_choice("cov", cov, robust.KINDS)
-        if clusters is not None:
-            raise ValueError(
-                f"`cov` is {cov!r}, but `clusters` chooses a covariance too. Pass only one."
-            )
-    check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
-    X, y, weights = read_data(X, y, weights)
-    if clusters is not None:
-        clusters = number_labels("clusters", clusters, X.shape[:-1])
-    covariance = cov if clusters is None else "cluster-robust"
-
-    drop, many = missing == "drop", y.ndim == X.ndim
-    separate = many and drop and _gaps_may_differ(y)
-    dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
-    plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
-    estimates = precision.call(
-        _fit, dtype, clusters, X, y, weights, plan=plan, cov=covariance
+    job = Job.read(X, y, weights=weights, missing=missing, cov=cov, clusters=clusters)
+    arrays = job.clusters, job.X, job.y, job.weights
+    return job.finish(
+        precision.call(_fit, job.plan.dtype, *arrays, plan=job.plan, cov=job.cov)
     )
-    return Fit(estimates, many, weights is not None, covariance)
 
 
 def add_intercept(
@@ -104,13 +87,6 @@ def add_intercept(
     return xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
 
 
-def _gaps_may_differ(Y: AnyArray) -> bool:
-    if is_traced(Y):
-        return Y.shape[-1] > 1
-    gaps = np.isnan(np.asarray(Y))
-    return bool((gaps != gaps[..., :1]).any())
-
-
 @partial(jax.jit, static_argnames=("plan", "cov"))
 def _fit(
     clusters: Array | None,
@@ -123,14 +99,7 @@ def _fit(
 ) -> Estimates:
     if clusters is not None:
         clusters = jnp.broadcast_to(clusters, X.shape[:-1])
-        # A row without a label is missing, as one without a weight is.
-        unlabelled = (clusters < 0).reshape(
-            *clusters.shape, *[1] * (np.ndim(weights) == X.ndim)
-        )
-        weights = jnp.ones(clusters.shape, plan.dtype) if weights is None else weights
-        weights = jnp.where(
-            unlabelled & (weights != 0), jnp.nan, weights.astype(plan.dtype)
-        )
+        weights = unlabelled_as_missing(weights, clusters, jnp)
     fit = solve(X, y, weights, plan)
     if cov is None:
         return fit

@@ -35,25 +35,51 @@ class Plan(NamedTuple):
         return cls(dtype, tuning.default(), is_traced(data))
 
 
+class Layout(NamedTuple):
+    """How the caller's responses stand in the engine's arrays.
+
+    Attributes:
+        axis: How many batch axes the design has.
+        many: Whether there is an axis of responses.
+        separate: Whether each response has rows or weights of its own.
+    """
+
+    axis: int
+    many: bool
+    separate: bool
+
+    @classmethod
+    def of(cls, X: AnyArray, y: AnyArray, weights: AnyArray | None, plan: Plan) -> "Layout":
+        separate = plan.separate or (weights is not None and weights.ndim == X.ndim)
+        return cls(X.ndim - 2, y.ndim == X.ndim, separate)
+
+    def data(self, X: Any, y: Any, weights: Any) -> Data:
+        Y, weights = jax.tree.map(
+            lambda a: a if a.ndim == X.ndim else a[..., None], (y, weights)
+        )
+        if not self.separate:
+            return Data(X, Y, weights)
+        return Data(
+            X[..., None, :, :], *jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
+        )
+
+    def estimates(self, solution: engine.Solution) -> Estimates:
+        design, response = solution
+        if self.separate or not self.many:
+            response = jax.tree.map(
+                lambda a: a.squeeze(self.axis + self.separate), response
+            )
+        else:
+            design = jax.tree.map(lambda a: a[(*[slice(None)] * self.axis, None)], design)
+        return Estimates(design, response)
+
+
 def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
     """Fit checked arrays."""
-    many, axis = y.ndim == X.ndim, X.ndim - 2
-    separate = plan.separate or (weights is not None and weights.ndim == X.ndim)
-    X, Y, weights = jax.tree.map(
-        lambda a: (a if a.ndim == X.ndim else a[..., None]).astype(plan.dtype),
-        (X, y, weights),
-    )
-    data = Data(X, Y, weights)
-    if separate:
-        Y, weights = jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
-        data = Data(X[..., None, :, :], Y, weights)
+    layout = Layout.of(X, y, weights, plan)
+    data = layout.data(*jax.tree.map(lambda a: a.astype(plan.dtype), (X, y, weights)))
     solver = derivatives.solve if plan.traced else engine.solve
-    design, response = solver(data, plan.drop, plan.sizes)
-    if separate or not many:
-        response = jax.tree.map(lambda a: a.squeeze(axis + separate), response)
-    else:
-        design = jax.tree.map(lambda a: jnp.expand_dims(a, axis), design)
-    return Estimates(design, response)
+    return layout.estimates(solver(data, plan.drop, plan.sizes))
 
 
 def by_response(X: Array, *per_row: Array | None) -> Any:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._numerics import columns, rank_revealing, small
-from jaxlm._numerics.columns import Operands, Origin
+from jaxlm._numerics.columns import Columns, Operands, Origin
 from jaxlm._numerics.frame import Frame, Moments, review
 from jaxlm._numerics.rank_revealing import Factor
 from jaxlm._numerics.rows import Rows, Stream
@@ -89,9 +89,9 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
         # Rank is decided column by column, so only the first may centre the others.
         careful = Frame.of(moments, jnp.where(unsound, 1, p))
         start = careful.gram(raw, moments.finite)
-        slow = rank_revealing.factor(
-            rows, *careful.unrounded(origin, moments), start, unsound
-        )
+        exact, reading = careful.unrounded(origin, moments)
+        again = rows.stream(lambda piece: Columns.read(piece, reading))
+        slow = rank_revealing.factor(again, p, exact, start, unsound)
         return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
 
     frame, solved = lax.cond(thorough & anywhere(unsound), reveal, lambda: (frame, fast))

@@ -118,7 +118,7 @@ def _solve_in_blocks(data: Data, drop: bool, tuning: Tuning) -> Solution:
             if few
             else in_blocks(solve_responses, q, q_at_once, axis=1)
         )
-        solution = finish_design(rows, factored), responses
+        solution = finish_design(factored, *rows.count()), responses
         return solution, factored.unfinished, factored.better
 
     # The small matrices of a dataset take about as much room as 2p of its rows.

@@ -17,9 +17,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._numerics import small
-from jaxlm._numerics.columns import Columns, Origin, cross
+from jaxlm._numerics.columns import Columns, cross
 from jaxlm._numerics.frame import Frame
-from jaxlm._numerics.rows import Rows
+from jaxlm._numerics.rows import Stream
 from jaxlm._numerics.tolerances import rank_tolerance
 
 if TYPE_CHECKING:
@@ -60,14 +60,14 @@ class _State(NamedTuple):
 
 
 def factor(
-    rows: Rows,
+    stream: Stream[Columns],
+    p: int,
     frame: Frame,
-    origin: Origin,
     gram: Float[Array, "m m k"],
     wanted: Bool[Array, " k"],
 ) -> Factor:
     """Factor and solve the `wanted` datasets, starting from their `gram` in `frame`."""
-    p, m = rows.p, rows.p + rows.q
+    m = len(gram)
     eye = jnp.broadcast_to(small.identity(m), gram.shape).astype(gram.dtype)
 
     def gram_in(basis: Array) -> Array:
@@ -79,7 +79,6 @@ def factor(
             z = small.finite(columns).times(vectors)
             return cross(z, z)
 
-        stream = rows.stream(lambda piece: Columns.read(piece, origin))
         return stream.fold(measure)[:m, :m]
 
     def step(carry: tuple[Array, _State]) -> tuple[Array, _State]:

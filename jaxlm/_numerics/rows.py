@@ -30,9 +30,9 @@ RUN = 512
 class Data(NamedTuple):
     """Least-squares problems. A batch axis of length 1 is shared by all of them."""
 
-    X: Float[Array, "*#batch n p"]
-    Y: Float[Array, "*#batch n q"]
-    weights: Float[Array, "*#batch n 1"] | None
+    X: Float[Any, "*#batch n p"]
+    Y: Float[Any, "*#batch n q"]
+    weights: Float[Any, "*#batch n 1"] | None
 
     @property
     def batch(self) -> tuple[int, ...]:
@@ -181,6 +181,21 @@ class Rows:
             return prepare(Piece(*data, present))
 
         return Stream(read, steps, k)
+
+    def count(self) -> tuple[Int[Array, " k"], Float[Array, " k"]]:
+        """How many rows are present, and the sum of the logarithms of their weights."""
+        if self.data.weights is None and not self.drop:
+            nobs = jnp.full_like(self.members, self.n)
+            return nobs, jnp.zeros_like(nobs, self.data.X.dtype)
+
+        def measure(piece: Piece) -> tuple[Array, Array]:
+            ones = jnp.ones_like(piece.X[..., :1])
+            logs = piece.mask(jnp.log(ones if piece.weights is None else piece.weights))
+            return piece.mask(ones.astype(jnp.int32)).sum((1, 2), jnp.int32), logs.sum(
+                (1, 2)
+            )
+
+        return self.stream(lambda piece: piece).fold(measure)
 
     def _read(self, starts: ArrayLike, length: int) -> Data:
         X, Y, weights = self.data

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm._numerics.cholesky_qr import Factored
-from jaxlm._numerics.rows import Piece, Rows
 from jaxlm._numerics.small import batch_first, total
 from jaxlm._numerics.tolerances import exact_tolerance
 
@@ -71,9 +70,12 @@ class ResponseSolution(NamedTuple):
     rounding: Float[Array, "*batch"]
 
 
-def finish_design(rows: Rows, factored: Factored) -> DesignSolution:
-    """Return to the original columns, and count the rows."""
-    p, moments, factor = rows.p, factored.moments, factored.factor
+def finish_design(
+    factored: Factored, nobs: Int[Array, " k"], log_weight: Float[Array, " k"]
+) -> DesignSolution:
+    """Return to the original columns."""
+    moments, factor = factored.moments, factored.factor
+    p = len(factor.basis)
     inverse = jnp.where(factored.good, factored.inverse_length[:p], jnp.nan)
     basis = factored.frame.to_original(factor.basis)
     root = jnp.where(factor.aliased, 0, basis)
@@ -85,17 +87,6 @@ def finish_design(rows: Rows, factored: Factored) -> DesignSolution:
         total(jnp.abs(basis)),
     )
     basis = jnp.where(factor.aliased, basis / size, basis) * inverse[:, None]
-
-    def count(piece: Piece) -> tuple[Array, Array]:
-        ones = jnp.ones_like(piece.X[..., :1])
-        logs = piece.mask(jnp.log(ones if piece.weights is None else piece.weights))
-        present = piece.mask(ones.astype(jnp.int32))
-        return present.sum((1, 2), jnp.int32), logs.sum((1, 2))
-
-    if rows.data.weights is None and not rows.drop:
-        nobs, log_weight = jnp.full_like(rows.members, rows.n), jnp.zeros_like(inverse[0])
-    else:
-        nobs, log_weight = rows.stream(lambda piece: piece).fold(count)
     constant = moments.constant[:p].T
     return DesignSolution(
         batch_first(basis), unit_stderr.T, factor.aliased.T, nobs, log_weight, constant

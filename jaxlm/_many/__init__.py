@@ -1,0 +1,1 @@
+"""Jobs of many tests, many groups, or more rows than memory holds."""

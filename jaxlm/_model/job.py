@@ -1,0 +1,76 @@
+"""The arguments of `fit`, checked, for every function that takes them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlm._inputs import checks, precision
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced
+from jaxlm._inputs.labels import number_labels
+from jaxlm._model import robust
+from jaxlm._model.estimates import Estimates
+from jaxlm._model.result import Fit
+from jaxlm._model.solving import Plan
+
+
+class Job(NamedTuple):
+    """Arrays of real numbers, numbered clusters, and the name of a robust covariance."""
+
+    X: AnyArray
+    y: AnyArray
+    weights: AnyArray | None
+    clusters: AnyArray | None
+    cov: str | None
+    plan: Plan
+
+    @classmethod
+    def read(
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        weights: ArrayLike | None = None,
+        missing: str = "propagate",
+        cov: str | None = None,
+        clusters: ArrayLike | None = None,
+    ) -> "Job":
+        checks.check_choice("missing", missing, ("propagate", "drop"))
+        covariance = read_covariance(cov, clusters)
+        check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
+        X, y, weights = checks.read_data(X, y, weights)
+        if clusters is not None:
+            clusters = number_labels("clusters", clusters, X.shape[:-1])
+        drop = missing == "drop"
+        separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
+        dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
+        plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
+        return cls(X, y, weights, clusters, covariance, plan)
+
+    def finish(self, estimates: Estimates) -> Fit:
+        many = self.y.ndim == self.X.ndim
+        return Fit(estimates, many, self.weights is not None, self.cov)
+
+
+def read_covariance(cov: str | None, clusters: object) -> str | None:
+    if cov is None:
+        return None if clusters is None else "cluster-robust"
+    checks.check_choice("cov", cov, robust.KINDS)
+    if clusters is not None:
+        raise ValueError(
+            f"`cov` is {cov!r}, but `clusters` chooses a covariance too. Pass only one."
+        )
+    return cov
+
+
+def unlabelled_as_missing(weights: Any, clusters: AnyArray, xp: Any) -> Any:
+    """A row without a label is missing, as one without a weight is."""
+    weights = xp.ones(clusters.shape, np.float32) if weights is None else weights
+    unlabelled = (clusters < 0)[(..., *[None] * (weights.ndim - clusters.ndim))]
+    return xp.where(unlabelled & (weights != 0), xp.nan, weights)
+
+
+def _gaps_may_differ(Y: AnyArray) -> bool:
+    if is_traced(Y):
+        return Y.shape[-1] > 1
+    gaps = np.isnan(np.asarray(Y))
+    return bool((gaps != gaps[..., :1]).any())
