@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, inference, likelihood, problems
+from benchmarks import contenders, formulas, inference, likelihood, problems
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
 from benchmarks.problems import Problem, Shape, label
 from benchmarks.timing import race, seconds
@@ -76,7 +76,7 @@ def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
 
 
 def show(title: str, rows: Iterator[Row]) -> None:
-    first = next(rows)
+    first = next(rows, {"not timed: install the extra `peers`": ""})
     print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
     for row in itertools.chain([first], rows):
         print(f"| {' | '.join(row.get(name, '') for name in first)} |", flush=True)
@@ -100,6 +100,7 @@ def main() -> None:
         "diagnostics": inference.diagnostics,
         "gradients": likelihood.gradients,
         "nonlinear": likelihood.nonlinear,
+        "formulas": formulas.tables,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

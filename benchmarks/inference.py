@@ -1,7 +1,5 @@
 """The cost of tests, intervals and diagnostics."""
 
-import importlib
-import importlib.util
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +10,7 @@ import jaxlm
 from benchmarks import problems
 from benchmarks.contenders import Job, compiled
 from benchmarks.problems import Shape
-from benchmarks.timing import race
+from benchmarks.timing import installed, race
 
 
 def tests(shapes: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
@@ -56,8 +54,7 @@ def diagnostics(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
     }
     for name, (ours, theirs) in cases.items():
         jobs: dict[str, Job] = {"jaxlm": ours}
-        if importlib.util.find_spec("statsmodels"):
-            module = importlib.import_module("statsmodels.regression.linear_model")
+        if module := installed("statsmodels.regression.linear_model"):
             jobs["statsmodels"] = partial(theirs, module.OLS)
             np.testing.assert_allclose(ours(), theirs(module.OLS), rtol=1e-3, atol=1e-9)
         times = race(jobs)

@@ -1,7 +1,10 @@
 """Timing contenders side by side."""
 
+import importlib
+import importlib.util
 import math
 import time
+from typing import Any
 
 from benchmarks.contenders import Job
 
@@ -32,3 +35,18 @@ def race(jobs: dict[str, Job]) -> dict[str, float]:
                 times.append(seconds(job))
             best[name] = min(best[name], *times)
     return best
+
+
+def versus(times: dict[str, float]) -> dict[str, str]:
+    """Cells of milliseconds; after each peer's, our speed over it."""
+    cells = {name: f"{1e3 * time:.{int(time < 0.1)}f}" for name, time in times.items()}
+    return {
+        name: cell if name == "jaxlm" else f"{cell} ({times[name] / times['jaxlm']:.1f})"
+        for name, cell in cells.items()
+    }
+
+
+def installed(module: str) -> Any:
+    """A peer's module, or `None`."""
+    found = importlib.util.find_spec(module.partition(".")[0])
+    return found and importlib.import_module(module)

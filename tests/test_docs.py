@@ -51,6 +51,8 @@ def test_quickstart(capsys):
         ("power_curves", r"z test: .* within 0\.0[01]\d\nt test: .* within 0\.0[01]"),
         # sandwich::vcovHC(lm(dist ~ speed, cars))
         ("bootstrap", r"bootstrap 0\.4\d, HC3 0\.43"),
+        # R 4.2.2: anova of the two models of log(mpg)
+        ("fuel_economy", r"14\.63\d* +7\.50\d*e-07"),
     ],
 )
 @pytest.mark.slow

@@ -20,6 +20,16 @@ def column(values: Iterable[float], digits: int) -> list[str]:
     return [format(v, spec).replace("nan", "NaN").replace("inf", "Inf") for v in values]
 
 
+def zap(values: np.ndarray, digits: int) -> np.ndarray:
+    """Rounded to the decimals at which the largest shows about `digits` digits."""
+    largest = np.abs(values).max()
+    return (
+        values.round(max(0, math.floor(digits - math.log10(largest) + 0.5)))
+        if largest
+        else values
+    )
+
+
 def estimates(values: np.ndarray, digits: int) -> list[str]:
     """Coefficients and their errors, to the decimals that the smallest one needs."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])

@@ -1,4 +1,4 @@
-"""The text of `Fit.summary`."""
+"""The layouts of `summary`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm._display import numbers
-from jaxlm._display.tables import grid
+from jaxlm._display.documents import Block, Grid, Text, document
 
 _DIGITS = 4
 
@@ -35,25 +35,24 @@ class Overall(NamedTuple):
     pvalue: float
 
 
-class Text(str):
-    """A string that a prompt or a notebook shows as it prints."""
-
-    __slots__ = ()
-
-    def __repr__(self) -> str:
-        return str(self)
-
-
 def render(
-    table: Table, names: Sequence[str], overall: Overall | None, covariance: str | None
+    table: Table, names: Sequence[str], overall: Overall | None, robust: str | None
 ) -> Text:
-    lines = _overview(table, names) if table.sigma.ndim else _single(table, names, overall)
-    if covariance:
-        lines.append(f"Standard errors and tests: {covariance}")
-    return Text("\n".join(line.rstrip() for line in lines))
+    if table.sigma.ndim:
+        blocks = [*overview(table, names), "For the table of one fit: fit[i].summary()"]
+    else:
+        blocks = single(table, names, overall, [])
+    return document([*blocks, *covariance(robust)])
 
 
-def _single(table: Table, names: Sequence[str], overall: Overall | None) -> list[str]:
+def covariance(robust: str | None) -> list[Block]:
+    return [f"Standard errors and tests: {robust}"] if robust else []
+
+
+def single(
+    table: Table, names: Sequence[str], overall: Overall | None, notes: Sequence[str]
+) -> list[Block]:
+    """The `notes` follow the residual standard error."""
     kept = ~table.aliased
     count = kept.sum()
     both = numbers.estimates(
@@ -67,22 +66,25 @@ def _single(table: Table, names: Sequence[str], overall: Overall | None) -> list
         t,
         numbers.pvalues(table.pvalue[kept], _DIGITS - 1),
     ]
-    lines = grid(names, ["Estimate", "Std. Error", "t value", "Pr(>|t|)"], cells.tolist())
-    marks = ["", *map(numbers.stars, table.pvalue)]
+    headers, columns = ["Estimate", "Std. Error", "t value", "Pr(>|t|)"], cells.tolist()
+    marks, legend = list(map(numbers.stars, table.pvalue)), []
     if any(marks):
-        lines = [f"{line} {mark}" for line, mark in zip(lines, marks, strict=True)]
-        lines += ["---", numbers.LEGEND]
+        headers, legend = [*headers, ""], ["---", numbers.LEGEND]
+        columns.append([mark.ljust(3) for mark in marks])
 
     note = f" ({len(kept) - count} not defined because of singularities)"
     (sigma,) = numbers.column([float(f"{table.sigma:.{_DIGITS}g}")], _DIGITS)
     r2, adjusted = map(_rounded, (table.r_squared, table.adj_r_squared))
-    lines = [
+    lines: list[Block] = [
         "Coefficients:" + ("" if kept.all() else note),
-        *lines,
+        Grid(names, headers, columns),
+        *legend,
         "",
         f"Residual standard error: {sigma} on {table.df_resid} degrees of freedom",
-        f"Multiple R-squared:  {r2},\tAdjusted R-squared:  {adjusted}",
+        *notes,
     ]
+    if not overall or overall.df_num:
+        lines.append(f"Multiple R-squared:  {r2},\tAdjusted R-squared:  {adjusted}")
     if overall and overall.df_num:
         lines.append(
             f"F-statistic: {_rounded(overall.statistic)} on {overall.df_num:.0f} and "
@@ -101,7 +103,7 @@ def _rounded(value: np.ndarray | float) -> str:
     return f"{value:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN").replace("inf", "Inf")
 
 
-def _overview(table: Table, names: Sequence[str]) -> list[str]:
+def overview(table: Table, names: Sequence[str]) -> list[Block]:
     count, p = table.sigma.size, len(names)
     coef = np.where(table.aliased, np.nan, table.coef).reshape(count, p)
     significant = (table.pvalue < 0.05).reshape(count, p).sum(0)
@@ -118,14 +120,13 @@ def _overview(table: Table, names: Sequence[str]) -> list[str]:
     return [
         f"{count:,} fits of {p} coefficients, in a batch of shape {table.sigma.shape}",
         "",
-        *grid(labels, ["5%", "Median", "95%", "p < 0.05"], columns),
+        Grid(labels, ["5%", "Median", "95%", "p < 0.05"], columns),
         "",
         *(
             f"{flags.sum():,} with {what}"
             for what, flags in problems.items()
             if flags.any()
         ),
-        "For the table of one fit: fit[i].summary()",
     ]
 
 

@@ -1,6 +1,6 @@
 """Arrays of one shape as the columns of a table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,6 +8,7 @@ import jax.core
 import numpy as np
 
 from jaxlm._display import numbers
+from jaxlm._display.documents import Grid
 
 _DIGITS = 4
 _MOST_ROWS = 30
@@ -28,20 +29,9 @@ def render(title: str, fields: Mapping[str, Any]) -> str:
     shown = np.r_[:_END_ROWS, count - _END_ROWS : count] if long else np.arange(count)
     labels = [", ".join(map(str, np.unravel_index(i, shape))) for i in shown]
     columns = [np.asarray(a).ravel()[shown] for a in fields.values()]
-    lines = grid(labels, list(fields), [numbers.column(a, _DIGITS) for a in columns])
+    lines = Grid(
+        labels, list(fields), [numbers.column(a, _DIGITS) for a in columns]
+    ).lines()
     if long:
         lines.insert(1 + _END_ROWS, f"... {count - len(shown):,} more")
     return "\n".join([title, *lines])
-
-
-def grid(
-    labels: Sequence[str], headers: Sequence[str], columns: Sequence[Sequence[str]]
-) -> list[str]:
-    """Labels flush left, and columns flush right under their headers."""
-    width = max(map(len, labels), default=0)
-    lines = [label.ljust(width) for label in ("", *labels)]
-    for header, cells in zip(headers, columns, strict=True):
-        cells = [header, *cells]
-        width = max(map(len, cells))
-        lines = [f"{line} {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
-    return lines

@@ -78,7 +78,12 @@ def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
 
 @partial(jax.jit, static_argnums=0)
 def _influence(plan: Plan, X: Array, y: Array, weights: Array | None) -> Influence:
-    fit = solve(X, y, weights, plan)
+    return measure(solve(X, y, weights, plan), X, y, weights)
+
+
+@jax.jit
+def measure(fit: Estimates, X: Array, y: Array, weights: Array | None) -> Influence:
+    """The influence of the rows on their `fit`."""
     failed = jnp.isnan(fit.response.rss)[..., None]
     result = jax.tree.map(
         partial(nan_where, failed), over_rows(_measures, fit, X, y, weights)

@@ -312,14 +312,8 @@ class Fit(Attributes):
             )
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():
-            table = summary.Table(
-                *(np.asarray(getattr(self, f)) for f in summary.Table._fields)
-            )
-            test = None if self.sigma.ndim else self._overall_test()
-        overall = test and summary.Overall(
-            *(float(getattr(test, f)) for f in summary.Overall._fields)
-        )
-        return summary.render(table, labels, overall, self._covariance)
+            overall = None if self.sigma.ndim else self._overall()
+            return summary.render(self._table(), labels, overall, self._covariance)
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
@@ -346,6 +340,13 @@ class Fit(Attributes):
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
         return precision.call(method, self.coef.dtype, self._estimates, *arrays, **options)
+
+    def _table(self) -> summary.Table:
+        return summary.Table(*(np.asarray(getattr(self, f)) for f in summary.Table._fields))
+
+    def _overall(self) -> summary.Overall | None:
+        test, fields = self._overall_test(), summary.Overall._fields
+        return test and summary.Overall(*(float(getattr(test, f)) for f in fields))
 
     def _overall_test(self) -> FTest | None:
         return None if self._estimates.constraint else self.f_test()

@@ -1,0 +1,21 @@
+"""How large a design may be. Checked before anything of that size is made."""
+
+MOST_COLUMNS = 5_000
+MOST_CELLS = 2**31
+# Past this, more columns than rows are taken for a mistake.
+_MOST_SATURATED = 1_000
+
+
+def check_size(rows: int, columns: int, cause: str) -> None:
+    if columns > MOST_COLUMNS:
+        limit = f"{MOST_COLUMNS:,} columns"
+    elif rows * columns > MOST_CELLS:
+        limit = f"{MOST_CELLS:,} values"
+    elif columns > _MOST_SATURATED and columns >= rows:
+        limit = f"{_MOST_SATURATED:,} columns for a design with no spare rows"
+    else:
+        return
+    raise ValueError(
+        f"The design is too large: {rows:,} rows by {columns:,} columns, past the limit of "
+        f"{limit}. {cause}"
+    )

@@ -1,0 +1,99 @@
+"""What printing a model, and its summary, show."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlm._display import numbers
+from jaxlm._display import summary as layouts
+from jaxlm._display.documents import Block, Grid, Text, document, wrapped
+
+if TYPE_CHECKING:
+    from jaxlm._formula.model import Model
+
+_DIGITS = 4
+_MOST_GROUPS = 10
+# With no more degrees of freedom than this, R lists the residuals.
+_FEW = 5
+
+
+def call(formula: str, **options: Any) -> str:
+    words = [f"formula = {formula}"]
+    for name, value in options.items():
+        if name == "by":
+            value = ", ".join(value) or None
+        if value is not None:
+            words.append(f"{name} = {value if isinstance(value, str) else '...'}")
+    return f"lm({', '.join(words)})"
+
+
+def coefficients(model: Model) -> Text:
+    coef, head = model.coef, ["Call:", model._call, ""]
+    if not model.names:
+        return document([*head, "No coefficients"])
+    if coef.ndim == 1:
+        return document([*head, "Coefficients:", *wrapped(model.names, _cells(coef), 2)])
+    shown = coef.iloc[:_MOST_GROUPS]
+    fits = [
+        ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        for key in shown.index
+    ]
+    if model._sample.grouping:
+        grid = Grid(fits, model.names, [_cells(column) for column in shown.to_numpy().T])
+    else:
+        grid = Grid(model.names, fits, [_cells(row) for row in shown.to_numpy()])
+    more = [f"... {len(coef) - len(shown):,} more: see tidy()"] * (len(coef) > len(shown))
+    return document([*head, "Coefficients:", grid, *more])
+
+
+def summary(model: Model) -> Text:
+    sample, fit = model._sample, model.fit
+    dropped = int((~sample.rows.complete).sum())
+    noun = "observation" if dropped == 1 else "observations"
+    notes = [f"  ({dropped} {noun} deleted due to missingness)"] * (dropped > 0)
+    head: list[Block] = ["Call:", model._call, ""]
+    if sample.grouping:
+        table = fit._table()._replace(
+            aliased=model._undefined, pvalue=model._defined(fit.pvalue)
+        )
+        rest = "For each group: tidy() and glance()"
+        return document(
+            [
+                *head,
+                *layouts.overview(table, model.names),
+                *notes,
+                rest,
+                *layouts.covariance(fit._covariance),
+            ]
+        )
+    blocks: list[Block] = []
+    residuals = model.residuals.reshape(len(sample.y), -1)
+    for j, name in enumerate(sample.responses or [None]):
+        one = fit if name is None else fit[j]
+        blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
+        blocks += [*head, *_residuals(model, residuals[:, j], one), ""]
+        blocks += layouts.single(one._table(), model.names, one._overall(), notes)
+        blocks += layouts.covariance(fit._covariance)
+    return document(blocks)
+
+
+def _cells(values: Any) -> list[str]:
+    return [cell.replace("NaN", "NA") for cell in numbers.column(values, _DIGITS)]
+
+
+def _residuals(model: Model, residuals: np.ndarray, fit: Any) -> list[Block]:
+    sample, index = model._sample, model._tables.index
+    rows = np.flatnonzero(sample.weights > 0)
+    weights = sample.weights[rows]
+    values = np.sqrt(weights) * residuals[rows] * (float(fit.rss) > 0)
+    title = "Weighted Residuals:" if np.ptp(weights) else "Residuals:"
+    if not fit.df_resid:
+        return [title, f"ALL {len(rows)} residuals are 0: no residual degrees of freedom!"]
+    if fit.df_resid <= _FEW:
+        labels = rows if index is None else index[rows]
+        return [title, *wrapped(list(map(str, labels)), numbers.column(values, _DIGITS), 1)]
+    quartiles = numbers.zap(np.quantile(values, np.linspace(0, 1, 5)), _DIGITS + 1)
+    cells = numbers.column(quartiles, _DIGITS)
+    return [title, *wrapped(["Min", "1Q", "Median", "3Q", "Max"], cells, 1)]

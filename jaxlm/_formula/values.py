@@ -1,0 +1,234 @@
+"""What a formula computes with: float64 arrays with NaN where missing, and factors."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, time
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxlm._display import numbers
+
+_NUMBER = re.compile(
+    r"\s*[-+]?[$€£]?\s*(\d[\d,]*\.?\d*|\.\d+|inf)(e[-+]?\d+)?\s*%?\s*", re.I
+)
+_PLACEHOLDERS = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "?",
+    ".",
+    "-",
+    "--",
+}
+_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+_DAY, _EPOCH = pd.Timedelta(days=1), pd.Timestamp(0, unit="s", tz="UTC")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Factor:
+    """Categories.
+
+    Attributes:
+        codes: Each row's place among the levels; -1 where missing.
+        levels: As R would print them. Rows of another frame are matched by these.
+        kind: Text has not yet been declared to be categories. Logicals also count as 0, 1.
+        contrasts: One of formulaic's, if not the default.
+    """
+
+    codes: np.ndarray
+    levels: tuple[str, ...]
+    kind: Literal["text", "category", "ordered", "logical"] = "category"
+    contrasts: Any = None
+
+    @classmethod
+    def logical(cls, true: Any, missing: Any = False) -> "Factor":
+        return cls(
+            np.where(missing, -1, true).astype(np.int8), ("FALSE", "TRUE"), "logical"
+        )
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([*self.levels, None], object)[self.codes]
+
+    def recode(self, levels: Sequence[str]) -> "Factor":
+        """With these levels; rows of any other become missing."""
+        if tuple(levels) == self.levels:
+            return self
+        places = {level: i for i, level in enumerate(levels)}
+        lookup = np.array([*(places.get(level, -1) for level in self.levels), -1], np.int32)
+        return dataclasses.replace(self, codes=lookup[self.codes], levels=tuple(levels))
+
+    def first(self, levels: Iterable[str]) -> "Factor":
+        """With these levels before its own."""
+        return self.recode(list(dict.fromkeys([*levels, *self.levels])))
+
+    def within(self, levels: Sequence[str], name: str, rows: np.ndarray) -> "Factor":
+        """With the `levels` that were fitted, which must include those in these rows."""
+        known = set(levels)
+        if unseen := [level for level in self.used(rows) if level not in known]:
+            raise ValueError(
+                f"`{name}` has the level {unseen[0]!r} in `new`, but no fitted row has it. "
+                f"Drop such rows, or use one of {list(levels[:12])}."
+            )
+        return self.recode(levels)
+
+    def used(self, rows: np.ndarray | None = None) -> list[str]:
+        """The levels that occur in these rows."""
+        codes = self.codes if rows is None or rows.all() else self.codes[rows]
+        seen = np.zeros(len(self.levels) + 1, bool)
+        seen[codes] = True
+        return [level for level, there in zip(self.levels, seen, strict=False) if there]
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether it is text that was meant as numbers, but for marks of missing ones."""
+        if self.kind != "text":
+            return False
+        sample = self.levels[:: 1 + len(self.levels) // 1000]
+        words = [word for word in sample if word.strip().lower() not in _PLACEHOLDERS]
+        return sum(bool(_NUMBER.fullmatch(word)) for word in words) > 0.9 * len(words)
+
+
+class Matrix(NamedTuple):
+    """Several columns of numbers, and what R appends to the name of each."""
+
+    values: np.ndarray
+    suffixes: tuple[str, ...]
+
+    @classmethod
+    def numbered(cls, values: np.ndarray) -> "Matrix":
+        return cls(values, tuple(str(j + 1) for j in range(values.shape[1])))
+
+
+Value = np.ndarray | Factor | Matrix
+
+
+def read(series: pd.Series) -> np.ndarray | Factor:
+    """A private copy of a column. Dates count days from 1970, as in R."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        kind = "ordered" if series.cat.ordered else "category"
+        return coded(np.array(series.cat.codes), series.cat.categories, kind)
+    kind = pd.api.types.infer_dtype(series)
+    if kind in _NUMERIC or (kind != "string" and series.isna().all()):
+        return series.to_numpy(np.float64, na_value=np.nan, copy=True)
+    if kind == "boolean":
+        return Factor.logical(
+            series.to_numpy(bool, na_value=False), series.isna().to_numpy()
+        )
+    if kind == "string":
+        return dataclasses.replace(categorise(series), kind="text")
+    if kind == "period":
+        return read(series.dt.to_timestamp())
+    if kind in ("date", "datetime", "datetime64"):
+        return read((pd.to_datetime(series, utc=True) - _EPOCH) / _DAY)
+    if kind in ("timedelta", "timedelta64"):
+        return read(pd.to_timedelta(series) / _DAY)
+    examples = {type(item).__name__: item for item in series.dropna()}
+    found = " and ".join(f"{name} ({item!r})" for name, item in list(examples.items())[:3])
+    raise TypeError(
+        f"Column `{series.name}` holds {found}. Convert it to one type: numbers (as "
+        "`pandas.to_numeric` does), text, booleans or dates."
+    )
+
+
+def categorise(series: pd.Series) -> Factor:
+    """A column of any type as a factor, its levels in order."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return as_factor(read(series))
+    codes, distinct = pd.factorize(series)
+    try:
+        order = distinct.argsort()
+    except TypeError:
+        order = distinct.astype(str).argsort()
+    return coded(codes, distinct, "category").recode(
+        list(dict.fromkeys(map(label, distinct[order])))
+    )
+
+
+def coded(codes: np.ndarray, distinct: Iterable[object], kind: Any) -> Factor:
+    """Values that print alike are one level, as in R."""
+    factor = Factor(codes, tuple(map(label, distinct)), kind)
+    return factor.recode(list(dict.fromkeys(factor.levels)))
+
+
+def label(value: object) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, bool | np.bool_):
+        return str(value).upper()
+    if isinstance(value, float | np.floating):
+        # By way of text, so that a float32 shows only its own digits.
+        number = float(str(value))
+        return str(int(number)) if number.is_integer() else numbers.column([number], 15)[0]
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
+    return str(value)
+
+
+def wrap(result: Any) -> Any:
+    """What a function or the caller gave, as a `Value` where it is data."""
+    if isinstance(result, Factor | Matrix):
+        return result
+    if isinstance(result, date | np.datetime64 | bool | np.bool_):
+        single = read(pd.Series([result]))
+        return single[0] if isinstance(single, np.ndarray) else Factor.logical(result)
+    if np.ndim(result) == 2:
+        return Matrix.numbered(np.asarray(result, np.float64))
+    if np.ndim(result) == 1 or isinstance(result, set | frozenset):
+        return read(
+            as_series(sorted(result) if isinstance(result, set | frozenset) else result)
+        )
+    return np.float64(result) if np.asarray(result).dtype.kind in "iuf" else result
+
+
+def as_series(values: Any) -> pd.Series:
+    native = (
+        pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple | np.ndarray
+    )
+    return pd.Series(
+        values if isinstance(values, native) else np.asarray(values), copy=False
+    )
+
+
+def as_factor(value: Any) -> Factor:
+    if isinstance(value, Factor):
+        return value
+    return categorise(as_series(np.atleast_1d(value)))
+
+
+def as_numbers(value: Any) -> np.ndarray:
+    if isinstance(value, Matrix):
+        return value.values[:, 0] if len(value.suffixes) == 1 else value.values
+    if isinstance(value, Factor) and value.kind == "logical":
+        return np.where(value.codes < 0, np.nan, value.codes.astype(np.float64))
+    if isinstance(value, Factor | str):
+        example = value if isinstance(value, str) else next(iter(value.levels), "")
+        raise TypeError(
+            f"it needs numbers, but got text or categories such as {example!r}. Convert "
+            "numbers stored as text, with `as.numeric()`, and dates with `as.Date()`"
+        )
+    return np.asarray(value, np.float64)
+
+
+def is_missing(value: Value) -> np.ndarray:
+    if isinstance(value, Factor):
+        return value.codes < 0
+    return np.isnan(value.values).any(1) if isinstance(value, Matrix) else np.isnan(value)
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    return np.shape(
+        value.codes
+        if isinstance(value, Factor)
+        else value.values
+        if isinstance(value, Matrix)
+        else value
+    )
