@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, formulas, inference, likelihood, problems
+from benchmarks import contenders, formulas, inference, likelihood, many, problems
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
 from benchmarks.problems import Problem, Shape, label
 from benchmarks.timing import race, seconds
@@ -101,6 +101,10 @@ def main() -> None:
         "gradients": likelihood.gradients,
         "nonlinear": likelihood.nonlinear,
         "formulas": formulas.tables,
+        "responses": many.responses,
+        "scans": many.scans,
+        "permutations": many.permutations,
+        "groups": many.groups,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

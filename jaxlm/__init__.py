@@ -11,6 +11,11 @@ from jaxlm._likelihood.normal import (
 )
 from jaxlm._many.chunks import fit_chunks
 from jaxlm._many.groups import fit_groups
+from jaxlm._many.hits import scan_hits
+from jaxlm._many.moderation import moderate
+from jaxlm._many.multiplicity import adjust_pvalues
+from jaxlm._many.permutations import permutation_test
+from jaxlm._many.scanning import scan
 from jaxlm._model.diagnostics import influence, vif
 from jaxlm._model.fitting import add_intercept, fit
 from jaxlm._model.planning import power, simulate
@@ -19,6 +24,7 @@ from jaxlm._model.result import Fit
 __all__ = [
     "Fit",
     "add_intercept",
+    "adjust_pvalues",
     "anova",
     "cramer_rao_bound",
     "fisher_information",
@@ -30,7 +36,11 @@ __all__ = [
     "lm",
     "log_likelihood",
     "maximize_likelihood",
+    "moderate",
+    "permutation_test",
     "power",
+    "scan",
+    "scan_hits",
     "score",
     "simulate",
     "vif",

@@ -88,7 +88,8 @@ def single(
     if overall and overall.df_num:
         lines.append(
             f"F-statistic: {_rounded(overall.statistic)} on {overall.df_num:.0f} and "
-            f"{overall.df_den:.0f} DF,  p-value: {numbers.pvalue(overall.pvalue, _DIGITS)}"
+            f"{round(overall.df_den, 2):.15g} DF,  p-value: "
+            f"{numbers.pvalue(overall.pvalue, _DIGITS)}"
         )
     if np.isnan(table.coef).any():
         lines.append(

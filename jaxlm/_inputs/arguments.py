@@ -2,6 +2,7 @@
 
 from typing import Literal, get_args
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -97,6 +98,14 @@ def check_sigma(sigma: AnyArray, *, zero: bool = False) -> AnyArray:
                 "standard deviation of the errors."
             )
     return sigma
+
+
+def check_key(key: object) -> None:
+    if isinstance(key, jax.Array | np.ndarray):
+        typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+        if key.ndim == 0 if typed else key.dtype == np.uint32 and key.ndim == 1:
+            return
+    raise TypeError(f"`key` is {key!r}, not one random key. Pass `jax.random.key(seed)`.")
 
 
 def check_point(point: Shape, center: Shape) -> None:

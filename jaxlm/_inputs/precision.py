@@ -63,17 +63,35 @@ def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any
     If that is float64 and JAX's setting is off, the results are NumPy arrays: JAX would
     round its own to float32 at the caller's next operation.
     """
-    if dtype != np.float64 or jax.config.read("jax_enable_x64") or is_traced(args):
+    results = kept_on_device(dtype, function, *args, **options)
+    return jax.tree.map(np.asarray, results) if _needs_scope(dtype, args) else results
+
+
+def kept_on_device(
+    dtype: DTypeLike, function: Callable[..., T], *args: Any, **options: Any
+) -> T:
+    """`run`, for results that only go on to another compiled step."""
+    if not _needs_scope(dtype, args):
         return function(*args, **options)
     # The arguments are concrete, so the call can leave a trace that surrounds it.
     with jax.core.eval_context(), jax.enable_x64(True):
         try:
-            return jax.tree.map(np.asarray, function(*args, **options))
+            return function(*args, **options)
         except jax.errors.UnexpectedTracerError as error:
             raise TypeError(
                 "Your function closes over a traced value, but the data are float64 and "
                 "`jax_enable_x64` is off. Turn it on, or pass the data as JAX arrays."
             ) from error
+
+
+def remembered(result: Any, name: str, formula: Callable[..., T], *args: Any) -> T:
+    """`run` for an attribute of a frozen `result`, in the precision of its `coef`, once."""
+    known = vars(result)
+    if f"_{name}" in known:
+        return known[f"_{name}"]
+    value = run(formula, result.coef.dtype, *args)
+    # A traced value must not outlive its trace.
+    return value if is_traced(value) else known.setdefault(f"_{name}", value)
 
 
 def call(
@@ -94,6 +112,12 @@ def deliver(results: T, dtype: DTypeLike) -> T:
     if dtype == np.float64 and not jax.config.read("jax_enable_x64"):
         return results
     return jax.device_put(results)
+
+
+def _needs_scope(dtype: DTypeLike, args: Any) -> bool:
+    return dtype == np.float64 and not (
+        jax.config.read("jax_enable_x64") or is_traced(args)
+    )
 
 
 def _is_float(array: AnyArray) -> bool:

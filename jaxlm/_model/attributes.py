@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from jax import Array
 
 from jaxlm._inputs import precision
-from jaxlm._inputs.arrays import is_traced
 from jaxlm._model import statistics
 from jaxlm._model.estimates import Estimates
 
@@ -124,11 +123,4 @@ class Attributes:
         return self._statistic(statistics.min_norm_coef)
 
     def _statistic(self, formula: Callable[..., Array]) -> Array:
-        name = f"_{formula.__name__}"
-        if name in vars(self):
-            return vars(self)[name]
-        value = precision.run(formula, self.coef.dtype, self._estimates)
-        # A traced value must not outlive its trace.
-        if not is_traced(value):
-            vars(self)[name] = value
-        return value
+        return precision.remembered(self, formula.__name__, formula, self._estimates)

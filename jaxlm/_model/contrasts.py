@@ -60,7 +60,7 @@ class Contrasts(NamedTuple):
             directions, sizes = matmul(C, design.root), matvec(jnp.abs(C), fit.root_sizes)
             length = lengths(fit, directions, sizes)
             undefined = untestable = failed[..., None] | inestimable(design, C)
-        untestable |= (failed | fit.saturated)[..., None]
+        untestable |= (failed | fit.no_sigma)[..., None]
 
         spread = (fit.sigma if sigma is None else sigma)[..., None]
         if sigma is not None:

@@ -18,7 +18,7 @@ from jaxlm._numerics.solution import DesignSolution, ResponseSolution
 from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Bool, Float, Int, Real
 
 
 class Sandwich(NamedTuple):
@@ -59,6 +59,13 @@ class Constraint(NamedTuple):
     unit_stderr: Float[Array, "*batch p"]
 
 
+class Posterior(NamedTuple):
+    """A moderated `sigma`, and its degrees of freedom."""
+
+    sigma: Float[Array, "*batch"]
+    df: Float[Array, "*batch"]
+
+
 class Estimates(NamedTuple):
     """Everything that is known of a fit."""
 
@@ -66,6 +73,7 @@ class Estimates(NamedTuple):
     response: ResponseSolution
     sandwich: Sandwich | None = None
     constraint: Constraint | None = None
+    posterior: Posterior | None = None
 
     @property
     def rank(self) -> Int[Array, "*batch"]:
@@ -74,6 +82,11 @@ class Estimates(NamedTuple):
     @property
     def saturated(self) -> Bool[Array, "*batch"]:
         return self.design.nobs <= self.rank
+
+    @property
+    def no_sigma(self) -> Bool[Array, "*batch"]:
+        """Whether nothing is known of the errors' variance."""
+        return self.posterior.df == 0 if self.posterior else self.saturated
 
     @property
     def exact(self) -> Bool[Array, "*batch"]:
@@ -90,11 +103,15 @@ class Estimates(NamedTuple):
         return self._count(self.df_reported)
 
     @property
-    def df_reported(self) -> Int[Array, "*batch"]:
+    def df_reported(self) -> Real[Array, "*batch"]:
+        if self.posterior:
+            return self.posterior.df
         return self.sandwich.df if self.sandwich else self.design.nobs - self.rank
 
     @property
     def sigma(self) -> Float[Array, "*batch"]:
+        if self.posterior:
+            return self.posterior.sigma
         root = jnp.sqrt(nonzero(self.response.rss) / self.df_resid)
         return jnp.where(self.exact, 0, root * self.response.scale)
 

@@ -88,7 +88,7 @@ class Hypothesis(NamedTuple):
     def whitener(self) -> tuple[Float[Array, "*batch k k"] | None, Bool[Array, "*batch"]]:
         """What whitens `discrepancy` under a robust covariance; whether nothing can."""
         fit = self.fit
-        unknown = fit.saturated | (self.df == 0)
+        unknown = fit.no_sigma | (self.df == 0)
         if not fit.sandwich:
             return None, unknown
         whitener, singular = _whiten(fit.sandwich, self.axes)
@@ -123,7 +123,7 @@ def _joint_test(
         fit, undefined = fit.harmless()
         df = fit.cast(jnp.maximum(fit.rank - fit.design.has_constant, 0))
         squares, null = fit.response.explained, fit.response.explained == 0
-        undefined |= fit.saturated | (df == 0)
+        undefined |= fit.no_sigma | (df == 0)
     else:
         hypothesis = Hypothesis.of(fit, A)
         fit, df = hypothesis.fit, hypothesis.df
@@ -136,6 +136,8 @@ def _joint_test(
     if sigma is None:
         exact, df_den = fit.exact, fit.df_test
         variance = 1 if fit.sandwich else nonzero(fit.response.rss) / fit.df_resid
+        if fit.posterior:
+            exact, variance = False, (fit.sigma / fit.response.scale) ** 2
         statistic = f = squares / variance / nonzero(df)
     else:
         exact, df_den = False, jnp.full_like(df, jnp.inf)

@@ -33,10 +33,10 @@ def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
         else:
             shared = jax.tree.map(lambda a: _repeat(a, shape), shared)
     design, constraint = jax.tree.map(lambda a: a[(*shared_key, ...)], shared)
-    response, sandwich = jax.tree.map(
-        lambda a: a[(*key, ...)], (fit.response, fit.sandwich)
+    response, sandwich, posterior = jax.tree.map(
+        lambda a: a[(*key, ...)], (fit.response, fit.sandwich, fit.posterior)
     )
-    return Estimates(design, response, sandwich, constraint), many
+    return Estimates(design, response, sandwich, constraint, posterior), many
 
 
 def _repeat(array: Any, shape: tuple[int, ...]) -> Any:

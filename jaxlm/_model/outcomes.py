@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 
-class _Table:
+class Tabular:
     """Prints a row for each entry of its public fields, which have one shape."""
 
     def __repr__(self) -> str:
@@ -31,7 +31,7 @@ class _Table:
 @final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class TTest(_Table):
+class TTest(Tabular):
     """Tests of single contrasts, from `Fit.t_test` or `Fit.z_test`.
 
     Attributes:
@@ -54,7 +54,7 @@ class TTest(_Table):
 @final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class FTest(_Table):
+class FTest(Tabular):
     """Joint tests, from `Fit.f_test` or `Fit.lr_test`.
 
     Attributes:
@@ -75,7 +75,7 @@ class FTest(_Table):
 @final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Influence(_Table):
+class Influence(Tabular):
     """How much each row matters to a fit, from `influence`. Laid out like `y`.
 
     Attributes:
@@ -94,7 +94,7 @@ class Influence(_Table):
 @final
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Region(_Table):
+class Region(Tabular):
     """Confidence ellipsoids for `A @ coef`, from `Fit.conf_region`.
 
     Attributes:

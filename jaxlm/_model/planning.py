@@ -98,10 +98,7 @@ def simulate(
         >>> jaxlm.fit(X, Y).coef.mean(0).round(1).tolist()
         [1.0, 2.0]
     """
-    if not (isinstance(key, Array | np.ndarray) and _is_key(key)):
-        raise TypeError(
-            f"`key` is {key!r}, not one random key. Pass `jax.random.key(seed)`."
-        )
+    arguments.check_key(key)
     coef, sigma, X, batch = _read_model(coef, sigma, X)
     arguments.check_sigma(sigma, zero=True)
     shape = (*batch, X.shape[-2], arguments.read_count("draws", draws))
@@ -109,12 +106,6 @@ def simulate(
     return precision.call(
         _simulate, dtype, key, coef, sigma, X, shape=shape, precision=dtype
     )
-
-
-def _is_key(key: AnyArray) -> bool:
-    if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        return key.ndim == 0
-    return key.dtype == np.uint32 and key.ndim == 1
 
 
 def _read_model(

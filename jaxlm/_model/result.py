@@ -137,7 +137,7 @@ class Fit(Attributes):
             >>> print(fit.lr_test().statistic.round(4))
             4.7032
         """
-        self._need_equal_variances("`lr_test`", "Use `f_test`")
+        self._need_likelihood("`lr_test`", "Use `f_test`")
         hypothesis = self._read_hypothesis(A, b)
         return self._call(hypotheses.joint_test, *hypothesis, None, likelihood_ratio=True)
 
@@ -154,7 +154,7 @@ class Fit(Attributes):
             >>> print(fit.constrain([0, 1], 1).coef.round(4))
             [1.25 1.  ]
         """
-        self._need_equal_variances("`constrain`", "Use `f_test`")
+        self._need_likelihood("`constrain`", "Use `f_test`")
         hypothesis = self._read_hypothesis(real_array("A", A), b)
         return dataclasses.replace(
             self, _estimates=self._call(constraints.constrain, *hypothesis)
@@ -313,7 +313,8 @@ class Fit(Attributes):
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():
             overall = None if self.sigma.ndim else self._overall()
-            return summary.render(self._table(), labels, overall, self._covariance)
+            errors = "moderated" if self._estimates.posterior else self._covariance
+            return summary.render(self._table(), labels, overall, errors)
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
@@ -390,6 +391,14 @@ class Fit(Attributes):
         return arguments.check_sigma(
             arguments.read_values("sigma", sigma, self.coef.shape[:-1], "fit")
         )
+
+    def _need_likelihood(self, what: str, remedy: str) -> None:
+        self._need_equal_variances(what, remedy)
+        if self._estimates.posterior:
+            raise ValueError(
+                f"{what} needs each response's own variance, but this fit is moderated. "
+                f"{remedy}, or call it before `moderate`."
+            )
 
     def _need_equal_variances(self, what: str, remedy: str) -> None:
         if self._covariance:

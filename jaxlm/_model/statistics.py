@@ -64,7 +64,7 @@ def rss(fit: Estimates) -> Float[Array, "*batch"]:
 
 @_estimate
 def sigma(fit: Estimates) -> Float[Array, "*batch"]:
-    return nan_where(fit.saturated, fit.sigma)
+    return nan_where(fit.no_sigma, fit.sigma)
 
 
 @_estimate
@@ -104,8 +104,8 @@ def conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch p 2"]:
 def sigma_conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch 2"]:
     half = fit.cast(log_alpha) - math.log(2)
     tails = jnp.stack([half, jnp.log1p(-jnp.exp(half))])
-    ratios = quantiles.critical_value(tails, fit.df_resid[..., None], jnp.inf)
-    return nan_where(fit.saturated[..., None], fit.sigma[..., None] / jnp.sqrt(ratios))
+    ratios = quantiles.critical_value(tails, fit.df_test[..., None], jnp.inf)
+    return nan_where(fit.no_sigma[..., None], fit.sigma[..., None] / jnp.sqrt(ratios))
 
 
 @jax.jit

@@ -1,0 +1,100 @@
+"""Taking a design's fit out of many columns at once, and keeping what is left."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlm._model.estimates import Estimates, sqrt
+from jaxlm._numerics.small import einsum, finite, nonzero
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float, Int
+
+
+class Remainders(NamedTuple):
+    """The residuals of `k` columns. One that is not finite counts as zeros.
+
+    Attributes:
+        units: The residuals at unit length.
+        length: Their norms.
+        terms: The sum of the norms of all that cancelled in each: the measure of rounding.
+        failed: Whether the column, or the design, is not finite.
+    """
+
+    units: Float[Array, "n k"]
+    length: Float[Array, " k"]
+    terms: Float[Array, " k"]
+    failed: Bool[Array, " k"]
+
+
+class Projection(NamedTuple):
+    """A design, in the coordinates in which it is orthonormal.
+
+    Attributes:
+        centred: The orthonormal columns, less `level`.
+        level: Their means if the design has a constant column; or else 0.
+        has_constant: Whether it has.
+        to_terms: From those coordinates to the coefficients of columns of unit length.
+        rank: How many columns count.
+        failed: Whether the design is not finite.
+    """
+
+    centred: Float[Array, "n p"]
+    level: Float[Array, " p"]
+    has_constant: Bool[Array, ""]
+    to_terms: Float[Array, "p p"]
+    rank: Int[Array, ""]
+    failed: Bool[Array, ""]
+
+    @classmethod
+    def of(cls, fit: Estimates, X: Float[Array, "n p"]) -> "Projection":
+        """`fit` has the design `X`, and no batch."""
+        design, X = fit.design, finite(X)
+        root, constant = finite(design.root), design.has_constant
+        centred, mean = _centre(X, constant)
+        size = nonzero(jnp.abs(X).max(0, initial=0))
+        lengths = sqrt(((X / size) ** 2).sum(0)) * size
+        return cls(
+            einsum("np,pi->ni", centred, root),
+            einsum("p,pi->i", mean, root),
+            constant,
+            lax.stop_gradient(root * lengths[:, None]),
+            design.rank,
+            jnp.isnan(design.unit_stderr).any(),
+        )
+
+    @property
+    def orthonormal(self) -> Float[Array, "n p"]:
+        return self.centred + self.level
+
+    def remove(self, columns: Float[Array, "n k"]) -> Remainders:
+        n, info = len(columns), jnp.finfo(columns.dtype)
+        peak = lax.stop_gradient(jnp.abs(columns).max(0, initial=0))
+        failed = ~jnp.isfinite(columns).all(0) | self.failed
+        # A power of two, which does not round, keeps the squares in range.
+        exponent = jnp.frexp(jnp.where(failed, 1, peak))[1].clip(
+            info.minexp + 2, info.maxexp - 2
+        )
+        scale = jnp.ldexp(jnp.ones_like(peak), exponent)
+        left, mean = _centre(jnp.where(failed, 0, columns) * (1 / scale), self.has_constant)
+        effects = n * self.level[:, None] * mean
+        # The second projection removes what the rounding of the first has left.
+        for _ in range(2):
+            part = einsum("np,nk->pk", self.centred, left)
+            left, effects = left - einsum("np,pk->nk", self.centred, part), effects + part
+        squares = (left * left).sum(0)
+        whole = sqrt(squares + (effects * effects).sum(0))
+        terms = whole + jnp.abs(einsum("pi,ik->pk", self.to_terms, effects)).sum(0)
+        length = sqrt(squares)
+        units = left * (1 / nonzero(length))
+        return Remainders(units, length * scale, lax.stop_gradient(terms * scale), failed)
+
+
+def _centre(columns: Float[Array, "n k"], wanted: Array) -> tuple[Array, Array]:
+    """Taking a row away first removes a large mean without rounding."""
+    first = wanted * columns[:1].sum(0)
+    mean = wanted * (columns - first).sum(0) / max(len(columns), 1)
+    return columns - first - mean, first + mean

@@ -1,0 +1,167 @@
+"""`scan`: each of many candidates added to one design, for each of many responses."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import partial
+from typing import TYPE_CHECKING, final
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlm._display import tables
+from jaxlm._inputs import checks, precision
+from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_array
+from jaxlm._many.projection import Projection, Remainders
+from jaxlm._model.estimates import nan_where, sqrt
+from jaxlm._model.solving import Plan, over_batch, solve_design
+from jaxlm._numerics import student
+from jaxlm._numerics.small import einsum, nonzero
+from jaxlm._numerics.tolerances import exact_tolerance, growth_limit, rank_tolerance
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Scan:
+    """The candidates' rows of the coefficient tables, from `scan`.
+
+    The tests are computed when first asked.
+
+    Attributes:
+        coef: 0 for a candidate that the design determines.
+        stderr: NaN for such a candidate.
+    """
+
+    coef: Float[Array, "*batch q m"]
+    stderr: Float[Array, "*batch q m"]
+    _df: Float[Array, "*batch 1 1"]
+
+    @property
+    def tvalue(self) -> Float[Array, "*batch q m"]:
+        """`coef / stderr`."""
+        return self._test("tvalue")
+
+    @property
+    def pvalue(self) -> Float[Array, "*batch q m"]:
+        """Two-sided p-values."""
+        return self._test("pvalue")
+
+    @property
+    def log_pvalue(self) -> Float[Array, "*batch q m"]:
+        """Their natural logarithms, right even where they underflow to 0."""
+        return self._test("log_pvalue")
+
+    def _test(self, field: str) -> Array:
+        arrays = self.coef, self.stderr, self._df
+        return precision.remembered(self, field, partial(test, field=field), *arrays)
+
+    def __repr__(self) -> str:
+        return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})
+
+
+def scan(
+    X: Float[ArrayLike, "*batch n p"],
+    Y: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"],
+    candidates: Float[ArrayLike, "*batch n m"],
+) -> Scan:
+    """The row of `g` in `fit([X, g], y)`, for each candidate `g` and each response `y`.
+
+    It costs one matrix product: both are fitted on `X` once, and their residuals compared.
+
+    Args:
+        X: The covariates, with the intercept.
+        Y: One response, or `q` of them.
+        candidates: A column for each. NaN in one makes only its own results NaN.
+
+    Returns:
+        `coef`, `stderr`, `tvalue`, `pvalue` and `log_pvalue`, each `(q, m)`, or `(m,)` for
+        one response. For more pairs than memory holds, see `scan_hits`.
+
+    Examples:
+        >>> candidates = [[0, 7], [1, 7], [2, 7], [3, 7]]
+        >>> print(jaxlm.scan([[1]] * 4, [1, 3, 2, 5], candidates).pvalue.round(4))
+        [0.1685    nan]
+    """
+    X, Y, candidates = read(X, Y, candidates)
+    dtype = precision.working_dtype(X, Y, candidates)
+    return precision.call(_scan, dtype, Plan.of(dtype, X), X, Y, candidates)
+
+
+def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, ...]:
+    check_same_rows(X=X, Y=Y, candidates=candidates)
+    (X, Y, _), G = checks.read_data(X, Y, None), real_array("candidates", candidates)
+    if G.shape[:-1] != X.shape[:-1]:
+        remedy = "Give it a row for each observation and a column for each candidate."
+        if G.shape == X.shape[:-1]:
+            remedy = "For one candidate, pass `candidates[..., None]`."
+        elif G.shape[-1:] == X.shape[-2:-1]:
+            remedy = "It looks transposed: pass `candidates.T`."
+        raise ValueError(
+            f"`candidates` has shape {G.shape}, but `X` has {X.shape}. {remedy}"
+        )
+    return X, Y, G
+
+
+@partial(jax.jit, static_argnames="field")
+def test(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
+    """One field of the t tests. An exact fit's coefficient is 0 if it is only rounding."""
+    exact, undefined = stderr == 0, jnp.isnan(stderr) | ((stderr == 0) & (coef == 0))
+    t = jnp.where(undefined, 0, coef) / jnp.where(exact | undefined, 1, stderr)
+    if field == "tvalue":
+        return nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
+    log_pvalue = jnp.where(exact, -jnp.inf, student.log_tail(t, df))
+    return nan_where(undefined, jnp.exp(log_pvalue) if field == "pvalue" else log_pvalue)
+
+
+def pairs(design: Projection, y: Remainders, g: Remainders) -> Scan:
+    dtype, df = y.units.dtype, len(y.units) - design.rank - 1
+    aliased = (g.length <= rank_tolerance(dtype) * g.terms) | (df < 0)
+    cosine = einsum("nq,nm->qm", y.units, jnp.where(aliased, 0, g.units))
+    sine = sqrt(_unexplained(cosine, y.units, g.units))
+    # Rounding, as a share of each response's residual, and what a candidate adds to it.
+    noise = (exact_tolerance(dtype) * y.terms / nonzero(y.length))[:, None]
+    noise = jnp.where(y.length[:, None] == 0, 1, noise)
+    carried = exact_tolerance(dtype) * g.terms / nonzero(g.length)
+    exact = sine <= noise + jnp.abs(cosine) * carried
+    ratio = y.length[:, None] * (1 / jnp.where(aliased, 1, g.length))
+    coef = jnp.where(exact & (jnp.abs(cosine) <= noise), 0, cosine * ratio)
+    count = jnp.maximum(df, 1).astype(dtype)
+    stderr = jnp.where(exact, 0, sine * ratio * lax.rsqrt(count))
+    failed = y.failed[:, None] | g.failed
+    untestable = failed | aliased | (df <= 0)
+    return Scan(nan_where(failed, coef), nan_where(untestable, stderr), count[None, None])
+
+
+def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) -> Array:
+    """`1 - cosine**2`; from the residuals, for a candidate where that would cancel."""
+    rough = (1 - cosine) * (1 + cosine)
+    if not rough.size:
+        return rough
+    fixed, cosine, y, g = lax.stop_gradient((rough, cosine, y, g))
+    close = fixed.min(0) < 1 / growth_limit(y.dtype)
+    (queue,) = jnp.nonzero(close, size=len(close))
+
+    def mend(i: Array, whole: Array) -> Array:
+        j = queue[i]
+        column = g[:, j, None]
+        left = y - column * cosine[:, j]
+        return whole.at[:, j].set((left * left).sum(0) - (left * column).sum(0) ** 2)
+
+    return lax.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
+
+
+@partial(jax.jit, static_argnums=0)
+def _scan(plan: Plan, X: Array, Y: Array, candidates: Array) -> Scan:
+    def one(X: Array, Y: Array, G: Array) -> Scan:
+        design = Projection.of(solve_design(X, plan), X)
+        result = pairs(
+            design, design.remove(Y if Y.ndim == 2 else Y[:, None]), design.remove(G)
+        )
+        return result if Y.ndim == 2 else jax.tree.map(lambda a: a[0], result)
+
+    return over_batch(one, X.ndim - 2)(*(a.astype(plan.dtype) for a in (X, Y, candidates)))

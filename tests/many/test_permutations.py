@@ -1,0 +1,80 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from references import problem
+
+import jaxlm
+
+KEY = jax.random.key(0)
+
+
+def enumerated(X, Y, c, flips):
+    """Freedman and Lane's p-values from every rearrangement, by refitting."""
+    n, inverse = len(X), np.linalg.pinv(X)
+    null = X @ np.linalg.svd(np.array([c]))[2][1:].T
+    fitted = null @ np.linalg.lstsq(null, Y)[0]
+    if flips:
+        moved = np.array(list(itertools.product([1, -1], repeat=n)))[..., None] * (Y - fitted)
+    else:
+        moved = (Y - fitted)[list(itertools.permutations(range(n)))]
+    Ys = fitted + moved
+    t = abs(c @ inverse @ Ys) / np.linalg.norm(Ys - X @ inverse @ Ys, axis=1)
+    least = t[0] * (1 - 1e-9)
+    return (t >= least).mean(0), (t.max(1, keepdims=True) >= least).mean(0)
+
+
+@pytest.mark.parametrize(
+    ("cells", "c", "flips"),
+    [(False, [0, 1, 0], False), (False, [1, 0, 0], True), (True, [1, -1, 0], False), (True, [0, 1, 0], True)],
+)
+def test_matches_every_rearrangement(cells, c, flips):
+    X, Y = problem(n=7, q=3)
+    X[:, 1] = [0, 0, 0, 1, 1, 1, 1]
+    X[:, 0] -= cells * X[:, 1]
+
+    test = jaxlm.permutation_test(KEY, X, Y, c, draws=49_999)
+
+    np.testing.assert_allclose((test.pvalue, test.fwer_pvalue), enumerated(X, Y, c, flips), atol=0.008)
+    np.testing.assert_allclose(test.statistic, jaxlm.fit(X, Y).t_test(c).statistic)
+
+
+def test_a_bad_response_changes_no_other():
+    X, Y = problem(n=7, q=3)
+    clean = jaxlm.permutation_test(KEY, X, Y[:, [0, 0, 0]], [0, 1, 0], draws=49_999)
+    Y[0, 1], Y[:, 2] = np.nan, 4
+
+    test = jaxlm.permutation_test(KEY, X, Y, [0, 1, 0], draws=49_999)
+
+    np.testing.assert_array_equal(test.pvalue, [clean.pvalue[0], np.nan, np.nan])
+    np.testing.assert_array_equal(test.fwer_pvalue, [clean.pvalue[0], np.nan, np.nan])
+
+
+@pytest.mark.slow
+def test_family_wise_error_holds_under_a_strong_nuisance_effect(x64):
+    rng = np.random.default_rng(0)
+    nuisance = rng.normal(size=(2000, 24))
+    X = np.stack([np.ones_like(nuisance), nuisance, nuisance + rng.normal(size=nuisance.shape)], -1)
+    Y = 50 * nuisance[..., None] + rng.standard_t(5, (2000, 24, 10))
+
+    def one(key, X, Y):
+        return jaxlm.permutation_test(key, X, Y, [0, 0, 1], draws=199)
+
+    test = jax.vmap(one)(jax.random.split(KEY, 2000), X, Y)
+
+    # Three standard errors of a share of 5%.
+    assert (test.fwer_pvalue <= 0.05).any(1).mean() == pytest.approx(0.05, abs=0.015)
+    assert (test.pvalue <= 0.05).mean() == pytest.approx(0.05, abs=0.006)
+
+
+@pytest.mark.slow
+def test_the_draws_do_not_depend_on_the_blocks(x64):
+    X, Y = problem(n=100, p=5, q=9001)
+    c = np.eye(5)[1]
+
+    bare = jaxlm.permutation_test(KEY, X, Y, c, draws=999)
+    traced = jax.jit(lambda Y: jaxlm.permutation_test(KEY, X, Y, c, draws=999))(Y)
+
+    np.testing.assert_array_equal(bare.fwer_pvalue, traced.fwer_pvalue)
+    assert jaxlm.permutation_test(KEY, X, Y[:, -1], c, draws=999).pvalue == bare.pvalue[-1]
