@@ -78,7 +78,11 @@ def _limma(X: np.ndarray, Y: np.ndarray, weights: Any) -> dict[str, float]:
 
 def scans(_: list[Shape], dtype: str) -> Rows:
     """500 rows and 10 covariates, against the method of MatrixEQTL and tensorQTL."""
-    for q, m, full in ((1_000, 10_000, True), (1_000, 10_000, False), (10_000, 100_000, False)):
+    for q, m, full in (
+        (1_000, 10_000, True),
+        (1_000, 10_000, False),
+        (10_000, 100_000, False),
+    ):
         job = "`scan`" if full else "`scan_hits` at 1e-5"
         yield {"job": job, "responses, candidates": f"{q}, {m}", **_scan(q, m, full, dtype)}
 
@@ -118,7 +122,9 @@ def _scan(q: int, m: int, full: bool, dtype: str) -> dict[str, str]:
 def permutations(_: list[Shape], dtype: str) -> Rows:
     """999 draws for 20,000 responses on a design of 100 by 5."""
     X, Y = _data(100, 5, 20_000, dtype)
-    test = partial(jaxlm.permutation_test, jax.random.key(0), X, Y, np.eye(5)[-1], draws=999)
+    test = partial(
+        jaxlm.permutation_test, jax.random.key(0), X, Y, np.eye(5)[-1], draws=999
+    )
     jobs: dict[str, Job] = {"jaxlm": lambda: np.asarray(test().fwer_pvalue)}
     if nilearn := installed("nilearn.mass_univariate"):
         arrays = X[:, -1:], Y, X[:, 1:-1]
@@ -133,7 +139,9 @@ def groups(_: list[Shape], dtype: str) -> Rows:
     labels = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     X, Y = _data(len(labels), 4, 1, dtype)
     columns = {"g": labels, "y": Y[:, 0], "a": X[:, 1], "b": X[:, 2], "c": X[:, 3]}
-    calls: dict[str, Job] = {"`fit_groups`": lambda: _table(jaxlm.fit_groups(X, Y[:, 0], labels)[1])}
+    calls: dict[str, Job] = {
+        "`fit_groups`": lambda: _table(jaxlm.fit_groups(X, Y[:, 0], labels)[1])
+    }
     peers: dict[str, Job] = {}
     if pds := installed("polars_ds"):
         frame = installed("polars").DataFrame(columns)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from formulaic import transforms
 
-from jaxlm._formula.limits import check_size
+from jaxlm._formula.limits import check_size, read_count
 from jaxlm._formula.values import Matrix, as_numbers
 
 State = dict[str, Any]
@@ -30,8 +30,13 @@ def center(x: Any, *, _state: State) -> Any:
     return scale(x, scale=False, _state=_state)
 
 
-def poly(x: Any, degree: Any = 1, *, raw: bool = False, _state: State) -> Matrix:
-    x, degree = as_numbers(x), _count("degree", degree, 1)
+def poly(x: Any, *order: Any, degree: Any = 1, raw: bool = False, _state: State) -> Matrix:
+    x = as_numbers(x)
+    if x.ndim != 1 or len(order) > 1 or any(map(np.ndim, order)):
+        raise ValueError(
+            "`poly` takes one variable. For two, write `poly(a, 2) * poly(b, 2)`"
+        )
+    degree = read_count("degree", order[0] if order else degree, 1)
     if not _state:
         check_size(len(x), degree, "Lower the degree.")
         known = x[~np.isnan(x)]
@@ -56,7 +61,7 @@ def bs(
     _state: State,
 ) -> Matrix:
     """B-splines, continued as polynomials beyond the boundary."""
-    x, degree = as_numbers(x), _count("degree", degree, 1)
+    x, degree = as_numbers(x), read_count("degree", degree, 1)
     if not _state:
         _state["spline"] = _spline(x, df, degree + intercept, knots, Boundary_knots, degree)
     return Matrix.numbered(_state["spline"](x)[:, 1 - intercept :])
@@ -92,7 +97,7 @@ def _spline(
 
     low, high = np.sort(boundary) if boundary is not None else (np.nanmin(x), np.nanmax(x))
     if knots is None:
-        count = 0 if df is None else _count("df", df, fewest) - fewest
+        count = 0 if df is None else read_count("df", df, fewest) - fewest
         check_size(len(x), count + fewest, "Lower `df`.")
         knots = np.quantile(
             x[(x >= low) & (x <= high)], np.arange(1, count + 1) / (count + 1)
@@ -105,9 +110,3 @@ def _spline(
         )
     every = np.r_[[low] * (degree + 1), knots, [high] * (degree + 1)]
     return BSpline(every, np.eye(len(every) - degree - 1), degree)
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if np.ndim(value) or not float(value).is_integer() or value < least:
-        raise ValueError(f"`{name}` must be one integer, at least {least}")
-    return int(value)

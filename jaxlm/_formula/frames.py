@@ -19,6 +19,7 @@ class Frame:
     def __init__(self, argument: str, data: Any) -> None:
         self.argument, self.index = argument, None
         self._values: dict[str, np.ndarray | Factor] = {}
+        self._added: dict[str, pd.Series] = {}
         if isinstance(data, Mapping):
             self._source, self.nrows = _from_dict(argument, data)
             self.library, keys = "pandas", list(self._source)
@@ -42,7 +43,7 @@ class Frame:
         return list(self._keys)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._keys
+        return name in self._keys or name in self._added
 
     def __getitem__(self, name: str) -> np.ndarray | Factor:
         if name not in self._values:
@@ -61,6 +62,11 @@ class Frame:
         """Some rows of some columns, in their own types, for `table`."""
         return {name: pick(self._column(name), positions) for name in names}
 
+    def add(self, name: str, column: Any) -> None:
+        """A further column, from outside the frame."""
+        self.check_rows(name, column, np.shape(column))
+        self._added[name] = values.as_series(column)
+
     def check_rows(self, name: str, array: Any, shape: tuple[int, ...]) -> None:
         """An array that is given instead of a column's name must line up with the rows."""
         check_same_rows(**{self.argument: self._source, name: array})
@@ -75,7 +81,9 @@ class Frame:
             raise ValueError(
                 f"`{self.argument}` has no column `{name}`. {suggest(name, self.names)}"
             )
-        column = self._source[self._keys[name]]
+        column = (
+            self._added[name] if name in self._added else self._source[self._keys[name]]
+        )
         if isinstance(column, pd.DataFrame):
             raise ValueError(
                 f"`{self.argument}` has {column.shape[1]} columns named `{name}`. Rename "

@@ -1,5 +1,9 @@
 """How large a design may be. Checked before anything of that size is made."""
 
+from typing import Any
+
+import numpy as np
+
 MOST_COLUMNS = 5_000
 MOST_CELLS = 2**31
 # Past this, more columns than rows are taken for a mistake.
@@ -11,7 +15,7 @@ def check_size(rows: int, columns: int, cause: str) -> None:
         limit = f"{MOST_COLUMNS:,} columns"
     elif rows * columns > MOST_CELLS:
         limit = f"{MOST_CELLS:,} values"
-    elif columns > _MOST_SATURATED and columns >= rows:
+    elif columns > _MOST_SATURATED and columns >= rows > 0:
         limit = f"{_MOST_SATURATED:,} columns for a design with no spare rows"
     else:
         return
@@ -19,3 +23,9 @@ def check_size(rows: int, columns: int, cause: str) -> None:
         f"The design is too large: {rows:,} rows by {columns:,} columns, past the limit of "
         f"{limit}. {cause}"
     )
+
+
+def read_count(name: str, value: Any, least: int) -> int:
+    if np.ndim(value) or not float(value).is_integer() or value < least:
+        raise ValueError(f"`{name}` must be one integer, at least {least}")
+    return int(value)

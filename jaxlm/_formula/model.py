@@ -157,6 +157,8 @@ class Model:
         """
         if interval is not None:
             checks.check_choice("interval", interval, ("confidence", "prediction"))
+        if interval == "prediction":
+            self.fit._need_noise(weights, 'interval="confidence"')
         frame = Frame("new", new)
         rows = self._sample.new_rows(frame)
         mean = _add(fitting.at_rows(Fit.predict, self.fit, rows), rows.offset)

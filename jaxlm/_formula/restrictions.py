@@ -69,4 +69,6 @@ def _with_placeholders(text: str, names: list[str], used: dict[int, str]) -> str
         )
 
     pattern = rf"(?P<name>{known})(?![\w.:])|(?P<number>{_NUMBER})|[^-+*/=,()\s]+"
-    return re.sub(pattern, replace, text)
+    # formulaic needs a `*` after a multiplier, and brackets around a negative operand.
+    text = re.sub(r"(?<![\w.])([\d.]+) *(b\d)", r"\1*\2", re.sub(pattern, replace, text))
+    return re.sub(r"(?<=[-+*/]) *- *([\w.]+)", r"(-\1)", text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -109,7 +110,7 @@ class Sample:
 
         used = sorted({*(i for term in formula.terms for i in term), *formula.offsets})
         for i in (-1, *used):
-            _check_not_numbers(every[i], computed[i])
+            _check_text(every[i], computed[i])
             every[i].check_finite(computed[i], frame, counted)
         right = {i: _drop_levels(every[i], computed[i], complete) for i in used}
         design = Design.of(formula, right, frame.nrows)
@@ -137,6 +138,10 @@ class Sample:
 def read_weights(weights: Any, frame: Frame) -> Float[np.ndarray, " n"]:
     """From the name of a column, or from numbers."""
     name = weights if isinstance(weights, str) else "weights"
+    if isinstance(weights, str) and name not in frame and re.search("[/*^(]", name):
+        raise ValueError(
+            f"`weights` is {name!r}, which is no column. Pass the values themselves."
+        )
     column = frame[name] if isinstance(weights, str) else real_array(name, weights)
     if isinstance(column, Factor) and column.kind != "logical":
         raise TypeError(
@@ -188,12 +193,18 @@ def _check_some_left(counted: np.ndarray, gaps: dict[str, np.ndarray]) -> None:
     )
 
 
-def _check_not_numbers(variable: Variable, value: Value) -> None:
-    if isinstance(value, Factor) and value.holds_numbers:
+def _check_text(variable: Variable, value: Value) -> None:
+    name = variable.label
+    if not isinstance(value, Factor) or not variable.expression.is_name:
+        return
+    if value.holds_numbers or value.holds_dates:
+        what, convert = (
+            ("dates", "as.Date") if value.holds_dates else ("numbers", "as.numeric")
+        )
         raise TypeError(
-            f"`{variable.label}` holds numbers stored as text, such as "
-            f"{value.levels[len(value.levels) // 2]!r}. Convert the column to numbers, or "
-            f"write `factor({variable.label})` if they are categories."
+            f"`{name}` holds {what} stored as text, such as "
+            f"{value.levels[len(value.levels) // 2]!r}. Convert them, as "
+            f"`{convert}({name})` does, or write `factor({name})` if they are categories."
         )
 
 
@@ -225,12 +236,12 @@ def _response(
 def _like(fitted: Value, new: Value, label: str, complete: np.ndarray) -> Value:
     """`new` as the same kind of value as was `fitted`."""
     if not isinstance(fitted, Factor):
-        if isinstance(new, Factor) and new.used():
+        if isinstance(new, Factor) and new.kind != "logical" and new.used():
             raise TypeError(
-                f"`{label}` was fitted as numbers, but in `new` it holds text or "
+                f"`{label}` was fitted as numbers or dates, but in `new` it holds text or "
                 f"categories, such as {new.used()[0]!r}. Convert it as it was in the data."
             )
-        return np.full(len(complete), np.nan) if isinstance(new, Factor) else new
+        return values.as_numbers(new) if isinstance(new, Factor) else new
     if (
         fitted.kind == "logical"
         and isinstance(new, np.ndarray)

@@ -68,6 +68,10 @@ class Expression:
     tree: ast.expr = dataclasses.field(compare=False)
 
     @property
+    def is_name(self) -> bool:
+        return isinstance(self.tree, ast.Name)
+
+    @property
     def names(self) -> set[str]:
         """The names in it, other than those of functions."""
         nodes = list(ast.walk(self.tree))
@@ -157,7 +161,7 @@ def _to_python(tokens: Sequence[Token]) -> str:
             words.append(f"_{i}")
         elif token.kind == "number":
             number = float(token.value.rstrip("L"))
-            words.append(f"{number:.0f}" if number.is_integer() else repr(number))
+            words.append(f"{number:.0f}" if number.is_integer() else token.value)
         else:
             words.append(_PYTHON.get(symbol, token.value))
         if loose or symbol in CLOSERS:

@@ -15,6 +15,7 @@ from jaxlm._formula.limits import MOST_COLUMNS
 from jaxlm._formula.syntax import CLOSERS, OPENERS, Expression, Token
 
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", "(", ")")
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _TILDE = Token("symbol", "~")
 # Stands for 0 and 1: R settles the intercept apart from the terms.
 _CONSTANT = "constant"
@@ -105,6 +106,8 @@ def _skeleton(
             word = f"({' + '.join(every) or _CONSTANT})"
         elif token.is_name:
             word = variable(*tokens[start:end])
+        elif token.symbol == "(" and end > start + 1:
+            word = variable(*tokens[start + 1 : end - 1])
         elif token.symbol == "{":
             inner = tokens[start + 1 : end - 1]
             word = variable(*syntax.tokenize("I("), *inner, Token("symbol", ")"))
@@ -122,15 +125,16 @@ def _skeleton(
 
 
 def _end_of_variable(tokens: Sequence[Token], start: int) -> int:
-    """Past a call or an expression in braces; or else past the one token."""
+    """Past a call, braces or a comparison in brackets; or else past the one token."""
     called = tokens[start].is_name and Token("symbol", "(") in tokens[start + 1 : start + 2]
-    if not called and tokens[start].symbol != "{":
+    if not called and tokens[start].symbol not in ("{", "("):
         return start + 1
-    depth = 0
+    depth, whole = 0, tokens[start].symbol != "("
     for end in range(start + called, len(tokens)):
         depth += (tokens[end].symbol in OPENERS) - (tokens[end].symbol in CLOSERS)
+        whole |= depth == 1 and tokens[end].symbol in _COMPARISONS
         if not depth:
-            return end + 1
+            return end + 1 if whole else start + 1
     raise ValueError(f"`{syntax.deparse(tokens[start:])}` lacks a closing bracket. Add it.")
 
 

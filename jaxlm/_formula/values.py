@@ -14,19 +14,10 @@ from jaxlm._display import numbers
 _NUMBER = re.compile(
     r"\s*[-+]?[$€£]?\s*(\d[\d,]*\.?\d*|\.\d+|inf)(e[-+]?\d+)?\s*%?\s*", re.I
 )
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 _PLACEHOLDERS = {
     "",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "missing",
-    "?",
-    ".",
-    "-",
-    "--",
+    *["na", "n/a", "#n/a", "nan", "null", "none", "missing", "?", ".", "-", "--"],
 }
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 _DAY, _EPOCH = pd.Timedelta(days=1), pd.Timestamp(0, unit="s", tz="UTC")
@@ -41,12 +32,14 @@ class Factor:
         levels: As R would print them. Rows of another frame are matched by these.
         kind: Text has not yet been declared to be categories. Logicals also count as 0, 1.
         contrasts: One of formulaic's, if not the default.
+        unseen: For new rows, the levels that the fitted frame lacked.
     """
 
     codes: np.ndarray
     levels: tuple[str, ...]
     kind: Literal["text", "category", "ordered", "logical"] = "category"
     contrasts: Any = None
+    unseen: frozenset[str] = frozenset()
 
     @classmethod
     def logical(cls, true: Any, missing: Any = False) -> "Factor":
@@ -80,6 +73,17 @@ class Factor:
             )
         return self.recode(levels)
 
+    def check_seen(self) -> None:
+        """Before the positions of the levels are used."""
+        if unseen := self.unseen.intersection(self.used()):
+            raise ValueError(f"no fitted row has the level {min(unseen)!r}. Drop such rows")
+
+    def check_has(self, levels: Iterable[str]) -> None:
+        if lacking := set(levels).difference(self.levels):
+            raise ValueError(
+                f"{min(lacking)!r} is not a level. Use one of {list(self.levels[:12])}"
+            )
+
     def used(self, rows: np.ndarray | None = None) -> list[str]:
         """The levels that occur in these rows."""
         codes = self.codes if rows is None or rows.all() else self.codes[rows]
@@ -90,11 +94,16 @@ class Factor:
     @property
     def holds_numbers(self) -> bool:
         """Whether it is text that was meant as numbers, but for marks of missing ones."""
-        if self.kind != "text":
-            return False
-        sample = self.levels[:: 1 + len(self.levels) // 1000]
+        return self._mostly(_NUMBER)
+
+    @property
+    def holds_dates(self) -> bool:
+        return self._mostly(_DATE)
+
+    def _mostly(self, pattern: re.Pattern[str]) -> bool:
+        sample = self.levels[:: 1 + len(self.levels) // 1000] if self.kind == "text" else ()
         words = [word for word in sample if word.strip().lower() not in _PLACEHOLDERS]
-        return sum(bool(_NUMBER.fullmatch(word)) for word in words) > 0.9 * len(words)
+        return sum(bool(pattern.fullmatch(word)) for word in words) > 0.8 * len(words)
 
 
 class Matrix(NamedTuple):
@@ -148,9 +157,11 @@ def categorise(series: pd.Series) -> Factor:
         order = distinct.argsort()
     except TypeError:
         order = distinct.astype(str).argsort()
-    return coded(codes, distinct, "category").recode(
-        list(dict.fromkeys(map(label, distinct[order])))
+    # An index would widen a float32, and show digits that it does not have.
+    names = list(
+        map(label, np.asarray(distinct) if distinct.dtype.kind == "f" else distinct)
     )
+    return Factor(codes, tuple(names)).recode(list(dict.fromkeys(names[i] for i in order)))
 
 
 def coded(codes: np.ndarray, distinct: Iterable[object], kind: Any) -> Factor:
@@ -190,12 +201,17 @@ def wrap(result: Any) -> Any:
 
 
 def as_series(values: Any) -> pd.Series:
-    native = (
-        pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple | np.ndarray
+    library = type(values).__module__.partition(".")[0]
+    if library == "pyarrow":
+        return values.to_pandas()
+    if library == "polars" and type(values.dtype).__name__ == "Enum":
+        return pd.Series(
+            pd.Categorical(values.to_list(), values.dtype.categories.to_list())
+        )
+    native = library == "pandas" or isinstance(
+        values, list | tuple | np.ndarray | pd.Series
     )
-    return pd.Series(
-        values if isinstance(values, native) else np.asarray(values), copy=False
-    )
+    return pd.Series(values if native else np.asarray(values), copy=False)
 
 
 def as_factor(value: Any) -> Factor:
@@ -207,7 +223,7 @@ def as_factor(value: Any) -> Factor:
 def as_numbers(value: Any) -> np.ndarray:
     if isinstance(value, Matrix):
         return value.values[:, 0] if len(value.suffixes) == 1 else value.values
-    if isinstance(value, Factor) and value.kind == "logical":
+    if isinstance(value, Factor) and (value.kind == "logical" or not value.used()):
         return np.where(value.codes < 0, np.nan, value.codes.astype(np.float64))
     if isinstance(value, Factor | str):
         example = value if isinstance(value, str) else next(iter(value.levels), "")
@@ -225,10 +241,6 @@ def is_missing(value: Value) -> np.ndarray:
 
 
 def shape(value: Any) -> tuple[int, ...]:
-    return np.shape(
-        value.codes
-        if isinstance(value, Factor)
-        else value.values
-        if isinstance(value, Matrix)
-        else value
-    )
+    if isinstance(value, Matrix):
+        return value.values.shape
+    return np.shape(value.codes if isinstance(value, Factor) else value)

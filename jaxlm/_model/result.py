@@ -253,12 +253,7 @@ class Fit(Attributes):
         checks.check_choice("kind", kind, ("prediction", "confidence"))
         X, shape = self._read_rows(X)
         if kind == "prediction":
-            self._need_equal_variances("A prediction interval", 'Pass kind="confidence"')
-            if self._weighted and weights is None:
-                raise ValueError(
-                    "This fit is weighted, so the variance of a new response is unknown. "
-                    'Pass the new rows\' `weights`, or kind="confidence" for their mean.'
-                )
+            self._need_noise(weights, 'kind="confidence"')
         weights = prediction.read_weights(
             1 if weights is None else weights, shape, self._many
         )
@@ -391,6 +386,14 @@ class Fit(Attributes):
         return arguments.check_sigma(
             arguments.read_values("sigma", sigma, self.coef.shape[:-1], "fit")
         )
+
+    def _need_noise(self, weights: ArrayLike | None, instead: str) -> None:
+        self._need_equal_variances("A prediction interval", f"Pass {instead}")
+        if self._weighted and weights is None:
+            raise ValueError(
+                "This fit is weighted, so the variance of a new response is unknown. Pass "
+                f"the new rows' `weights`, or {instead} for their mean."
+            )
 
     def _need_likelihood(self, what: str, remedy: str) -> None:
         self._need_equal_variances(what, remedy)

@@ -123,7 +123,20 @@ def test_categories_keep_their_order_and_lose_empty_levels(data, library):
     if library == "polars":
         frame = frame.with_columns(pl.col("g").cast(pl.String).cast(pl.Enum(levels)))
 
-    assert jaxlm.lm("y ~ x + g", frame).names[-1] == "ga"
+    for columns in (frame, {name: frame[name] for name in "yxg"}):
+        assert jaxlm.lm("y ~ x + g", columns).names[-1] == "ga"
+    assert jaxlm.lm("y ~ x + relevel(factor(g), 2)", frame).names[-1].endswith(")b")
+    assert (
+        jaxlm.lm("y ~ x + C(g, contr.treatment(3, base = 3))", frame)
+        .names[-1]
+        .endswith(")b")
+    )
+
+
+def test_float32_levels_have_their_own_digits(data):
+    model = jaxlm.lm("y ~ factor(dose)", data.assign(dose=np.float32(data.z % 3 / 10)))
+
+    assert model.predict({"dose": [0.1]}) == pytest.approx(data.y[data.z % 3 == 1].mean())
 
 
 def test_large_integers_stay_distinct_levels(data):

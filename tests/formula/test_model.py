@@ -39,6 +39,7 @@ def test_nested_models(cars):
         "wt = 100 * hp, wt:hp = 0.02",
         ["hp*1e2 - wt", "`wt:hp` == 2e-2"],
         "wt + wt = 200 * hp = 2 * (wt + wt:hp - .02)",
+        "wt - -1 = 100 hp + 1, wt:hp / -1 = -0.02",
         "-wt / 100 = -hp, 2 * wt:hp = wt:hp + 0.02",
     ],
 )

@@ -34,6 +34,10 @@ MANY = " * ".join(f"I(x + {i})" for i in range(30))
         ),
         ("y ~ I(x > 5)", {"x": ["1", "20"] * 20}, "Convert numbers stored as text"),
         ("y ~ x", {"x": [1, "a"] * 20}, r"`x` holds int \(1\) and str"),
+        ("y ~ x", {"x": ["2020-01-02", "2021-03-04"] * 20}, r"dates.*as.Date\(x\)"),
+        ("y ~ atan(x, z)", {}, "takes 1 positional"),
+        ("y ~ poly(x, z, degree = 2)", {}, "one variable"),
+        ("y ~ factor(z, labels = c('a', 'b'))", {}, "Give each one label"),
         ("y ~ x", {"x": 1j}, "`x` holds complex"),
         ("g ~ x", {}, "response `g` holds text"),
         ("y ~ g", {"y": [1, None] * 20}, "`g` has only one level, 'b'.*Remove"),
@@ -113,6 +117,29 @@ def test_an_id_column_is_refused_before_its_matrix_is_made(n):
 def test_predict(data, new, message):
     with pytest.raises((ValueError, TypeError), match=message):
         jaxlm.lm("y ~ log(x) + g", data).predict(new)
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("as.numeric(factor(g))", "level 'c'"),
+        ("I(ordered(g) > 'a')", "level 'c'"),
+        ("np.cumsum(x)", "depends on the others"),
+        ("log(outside)", "no column `outside`"),
+    ],
+)
+def test_predict_invents_nothing(data, term, message):
+    outside = data.x * 2  # noqa: F841
+    model = jaxlm.lm(f"y ~ z + {term}", data)
+
+    with pytest.raises(ValueError, match=message):
+        model.predict(data.assign(g="c"))
+
+
+def test_a_series_from_outside_must_line_up(data):
+    outside = data.x[::-1]  # noqa: F841
+    with pytest.raises(ValueError, match="different orders"):
+        jaxlm.lm("y ~ log(outside)", data)
 
 
 def test_a_bad_value_in_a_row_that_does_not_count_is_no_fault(data):

@@ -10,7 +10,9 @@ SIZES = {"a": 5, "b": 32, "c": 33, "d": 1, "e": 100}
 
 @pytest.fixture
 def data():
-    groups = np.random.default_rng(0).permutation(np.repeat(list(SIZES), list(SIZES.values())))
+    groups = np.random.default_rng(0).permutation(
+        np.repeat(list(SIZES), list(SIZES.values()))
+    )
     return *problem(n=len(groups)), groups
 
 
@@ -25,7 +27,9 @@ def test_each_group_is_its_own_fit(data):
     assert labels.tolist() == list(SIZES)
     for i in (1, 4):
         assert_matches(fit, textbook(X, y, weights * (groups == labels[i])), i)
-    np.testing.assert_allclose(fit.pvalue[2], [*textbook(X[:, :2], y, weights * (groups == "c")).pvalue, np.nan])
+    np.testing.assert_allclose(
+        fit.pvalue[2], [*textbook(X[:, :2], y, weights * (groups == "c")).pvalue, np.nan]
+    )
     assert np.isnan(fit.pvalue[[0, 3]]).all()
     np.testing.assert_allclose(fit.coef[3], [y[groups == "d"].item(), 0, 0])
 
@@ -65,7 +69,8 @@ def test_a_huge_group_among_small_ones_in_float32():
     assert isinstance(fit.coef, jax.Array)
     assert fit.coef.dtype == np.float32
     for i in (2999, 3000):
-        assert_matches(fit, textbook(X.astype(float), y.astype(float), 1.0 * (groups == i)), i, 2e-3)
+        expected = textbook(X.astype(float), y.astype(float), 1.0 * (groups == i))
+        np.testing.assert_allclose(fit.tvalue[i], expected.tvalue, rtol=1e-5)
 
 
 def test_labels(data):

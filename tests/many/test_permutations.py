@@ -16,7 +16,9 @@ def enumerated(X, Y, c, flips):
     null = X @ np.linalg.svd(np.array([c]))[2][1:].T
     fitted = null @ np.linalg.lstsq(null, Y)[0]
     if flips:
-        moved = np.array(list(itertools.product([1, -1], repeat=n)))[..., None] * (Y - fitted)
+        moved = np.array(list(itertools.product([1, -1], repeat=n)))[..., None] * (
+            Y - fitted
+        )
     else:
         moved = (Y - fitted)[list(itertools.permutations(range(n)))]
     Ys = fitted + moved
@@ -27,7 +29,12 @@ def enumerated(X, Y, c, flips):
 
 @pytest.mark.parametrize(
     ("cells", "c", "flips"),
-    [(False, [0, 1, 0], False), (False, [1, 0, 0], True), (True, [1, -1, 0], False), (True, [0, 1, 0], True)],
+    [
+        (False, [0, 1, 0], False),
+        (False, [1, 0, 0], True),
+        (True, [1, -1, 0], False),
+        (True, [0, 1, 0], True),
+    ],
 )
 def test_matches_every_rearrangement(cells, c, flips):
     X, Y = problem(n=7, q=3)
@@ -36,7 +43,9 @@ def test_matches_every_rearrangement(cells, c, flips):
 
     test = jaxlm.permutation_test(KEY, X, Y, c, draws=49_999)
 
-    np.testing.assert_allclose((test.pvalue, test.fwer_pvalue), enumerated(X, Y, c, flips), atol=0.008)
+    np.testing.assert_allclose(
+        (test.pvalue, test.fwer_pvalue), enumerated(X, Y, c, flips), atol=0.008
+    )
     np.testing.assert_allclose(test.statistic, jaxlm.fit(X, Y).t_test(c).statistic)
 
 
@@ -55,7 +64,9 @@ def test_a_bad_response_changes_no_other():
 def test_family_wise_error_holds_under_a_strong_nuisance_effect(x64):
     rng = np.random.default_rng(0)
     nuisance = rng.normal(size=(2000, 24))
-    X = np.stack([np.ones_like(nuisance), nuisance, nuisance + rng.normal(size=nuisance.shape)], -1)
+    X = np.stack(
+        [np.ones_like(nuisance), nuisance, nuisance + rng.normal(size=nuisance.shape)], -1
+    )
     Y = 50 * nuisance[..., None] + rng.standard_t(5, (2000, 24, 10))
 
     def one(key, X, Y):

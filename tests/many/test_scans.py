@@ -17,7 +17,9 @@ def data():
 
 def expected(X, Y, G):
     fits = [[textbook(np.c_[X, g], y) for g in G.T] for y in Y.T]
-    return {f: np.array([[getattr(fit, f)[-1] for fit in row] for row in fits]) for f in FIELDS}
+    return {
+        f: np.array([[getattr(fit, f)[-1] for fit in row] for row in fits]) for f in FIELDS
+    }
 
 
 def test_each_pair_is_its_own_fit(data):
@@ -27,7 +29,9 @@ def test_each_pair_is_its_own_fit(data):
         np.testing.assert_allclose(getattr(result, field), values, rtol=1e-10)
 
 
-@pytest.mark.parametrize("kind", ["near perfect", "timestamps", "large means", "no constant", "tiny"])
+@pytest.mark.parametrize(
+    "kind", ["near perfect", "timestamps", "large means", "no constant", "tiny"]
+)
 def test_hard_pairs_match_high_precision(data, kind):
     X, Y, G = data
     if kind == "near perfect":
@@ -40,7 +44,9 @@ def test_hard_pairs_match_high_precision(data, kind):
         X[:, 0], Y, G = np.arange(30), Y + 1e4, G + 1e4
     else:
         Y, G = Y * 1e-200, G * 1e-180
-    coef, stderr = exact(np.c_[X, G[:, 2] / G[:, 2].max()] if kind == "tiny" else np.c_[X, G[:, 2]], Y[:, 1])
+    coef, stderr = exact(
+        np.c_[X, G[:, 2] / G[:, 2].max()] if kind == "tiny" else np.c_[X, G[:, 2]], Y[:, 1]
+    )
 
     result = jaxlm.scan(X, Y, G)
 
@@ -88,16 +94,22 @@ def test_hits_from_a_memory_map(tmp_path, limit):
     G[:] = rng.binomial(2, 0.4, G.shape)
     G[:, 7], Y[:, 1099], Y[0, 5] = 1, G[:, 1049] + 1e-3 * Y[:, 0], np.nan
     y, g = (a - X @ np.linalg.pinv(X) @ a for a in (Y, np.delete(G, 7, 1)))
-    r = np.insert((y / np.linalg.norm(y, axis=0)).T @ (g / np.linalg.norm(g, axis=0)), 7, np.nan, 1)
+    r = np.insert(
+        (y / np.linalg.norm(y, axis=0)).T @ (g / np.linalg.norm(g, axis=0)), 7, np.nan, 1
+    )
     pvalue = 2 * scipy.stats.t.sf(abs(r) * np.sqrt(26 / (1 - r * r)), 26)
 
     hits = jaxlm.scan_hits(X, Y, G, max_pvalue=limit)
 
-    np.testing.assert_array_equal((hits.response, hits.candidate), np.nonzero(pvalue <= limit))
+    np.testing.assert_array_equal(
+        (hits.response, hits.candidate), np.nonzero(pvalue <= limit)
+    )
     np.testing.assert_allclose(hits.pvalue, pvalue[pvalue <= limit], rtol=1e-7)
 
 
-@pytest.mark.parametrize(("shift", "scale"), [(0, 1), (1e9, 1), (0, 1e-22), (0, 1e-60), (0, 1e19), (0, 1e60)])
+@pytest.mark.parametrize(
+    ("shift", "scale"), [(0, 1), (1e9, 1), (0, 1e-22), (0, 1e-60), (0, 1e19), (0, 1e60)]
+)
 def test_a_hit_exactly_at_the_limit_survives_the_screen(data, shift, scale):
     X, Y, G = data
     G = G * scale + shift
