@@ -6,6 +6,9 @@ import pytest
 
 import jaxlm
 
+# For the tests of sharding. The others use the first device, or a GPU if there is one.
+jax.config.update("jax_num_cpu_devices", 4)
+
 # Tracing makes many small objects, and each full collection walks all compiled programs.
 gc.set_threshold(100_000)
 

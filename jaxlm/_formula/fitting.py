@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,7 +13,7 @@ from jaxlm._formula.sample import Rows, Sample
 from jaxlm._inputs import precision
 from jaxlm._many import blocks, groups, streams
 from jaxlm._many.partition import Block, Partition
-from jaxlm._many.pipeline import progress
+from jaxlm._many.pipeline import overlap, progress
 from jaxlm._model import diagnostics
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates
@@ -22,6 +22,7 @@ from jaxlm._model.outcomes import Influence
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
 from jaxlm._numerics.rows import Data
+from jaxlm._numerics.triangles import Triangle
 
 T = TypeVar("T")
 
@@ -100,15 +101,14 @@ def _pooled(sample: Sample) -> Estimates:
     Y = sample.y.reshape(n, -1)
     size = streams.block_rows(p, Y.shape[1])
 
-    def each(starts: Any) -> Iterator[Data]:
-        for start in starts:
-            rows, X = slice(start, start + size), precision.aligned((p, size), _DOUBLE)
-            sample.rows.design.fill(X[:, : n - start], sample.rows.values, rows)
-            pad = partial(blocks.padded, size=size)
-            yield Data(X.T, pad(Y[rows]), pad(sample.weights[rows, None]))
+    def reduce(start: int) -> Triangle:
+        rows, X = slice(start, start + size), precision.aligned((p, size), _DOUBLE)
+        sample.rows.design.fill(X[:, : n - start], sample.rows.values, rows)
+        pad = partial(blocks.padded, size=size)
+        return streams.reduce(Data(X.T, pad(Y[rows]), pad(sample.weights[rows, None])))
 
     starts = range(0, n, size)
-    triangle = streams.reduce_blocks(each(progress(starts, "rows", len(starts))))
+    triangle = streams.merge_all(progress(overlap(reduce, starts), "rows", len(starts)))
     solution = blocks.solve(triangle, _DOUBLE, sample.formula.intercept)
     return Layout(0, sample.y.ndim == 2, False).estimates(solution)
 

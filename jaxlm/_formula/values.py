@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlm._display import numbers
+from jaxlm._inputs.labels import sort_labels
 
 _NUMBER = re.compile(
     r"\s*[-+]?[$€£]?\s*(\d[\d,]*\.?\d*|\.\d+|inf)(e[-+]?\d+)?\s*%?\s*", re.I
@@ -152,6 +153,9 @@ def categorise(series: pd.Series) -> Factor:
     """A column of any type as a factor, its levels in order."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return as_factor(read(series))
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":
+        integers, codes = sort_labels(str(series.name), series.to_numpy(), series.shape)
+        return Factor(codes, tuple(map(str, integers.tolist())))
     codes, distinct = pd.factorize(series)
     try:
         order = distinct.argsort()

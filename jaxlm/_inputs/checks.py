@@ -3,7 +3,10 @@
 import difflib
 from collections.abc import Sequence
 
+import jax.core
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
 
@@ -78,10 +81,16 @@ def _check_weights(weights: AnyArray, X: Shape, y: Shape) -> None:
 
 
 def check_not_negative(weights: AnyArray) -> None:
-    if not is_traced(weights) and (negative := np.asarray(weights) < 0).any():
-        where = np.unravel_index(negative.argmax(), negative.shape)
+    if is_traced(weights):
+        return
+    # On its own devices: a sharded array may not all be within this process's reach.
+    with jax.core.eval_context():
+        if not (weights < 0).any():
+            return
+        least = jnp.nanmin(weights) if isinstance(weights, Array) else np.nanmin(weights)
+        where = np.unravel_index(int((weights == least).argmax()), weights.shape)
         raise ValueError(
-            f"`weights` must not be negative, but holds {np.asarray(weights)[where]} at "
+            f"`weights` must not be negative, but holds {least} at "
             f"{list(map(int, where))}. Weights are inverse variances; 0 leaves a row out."
         )
 

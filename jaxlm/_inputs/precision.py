@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxlm._inputs import sharding
 from jaxlm._inputs.arrays import AnyArray, is_traced
 
 T = TypeVar("T")
@@ -72,7 +73,7 @@ def kept_on_device(
 ) -> T:
     """`run`, for results that only go on to another compiled step."""
     if not _needs_scope(dtype, args):
-        return function(*args, **options)
+        return sharding.automatic(function, args, options)
     # The arguments are concrete, so the call can leave a trace that surrounds it.
     with jax.core.eval_context(), jax.enable_x64(True):
         try:

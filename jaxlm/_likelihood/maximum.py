@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 from jaxlm._inputs import precision
 from jaxlm._inputs.arrays import real_array, traced_call
 from jaxlm._model.estimates import nan_where
-from jaxlm._numerics import implicit
+from jaxlm._numerics import control, implicit
 from jaxlm._numerics.descent import descend
 from jaxlm._numerics.small import inverse_cholesky, matmul, matvec
 
@@ -133,6 +133,7 @@ class _Call(NamedTuple):
 @partial(jax.jit, static_argnums=0)
 def _maximize(call: _Call, init: Any, traced: list[Array | None]) -> MaximumLikelihood:
     start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
+    start = control.varying_like(start, traced)
 
     def minus_loglik(flat: Array, traced: list[Array | None]) -> Array:
         leaves = (b if a is None else a for a, b in zip(traced, call.fixed, strict=True))

@@ -19,6 +19,7 @@ from jaxlm._inputs.arrays import (
     traced_call,
 )
 from jaxlm._model.solving import by_response
+from jaxlm._numerics import control
 from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
@@ -77,7 +78,7 @@ def linearise(
         )
         return jnp.where(jnp.isnan(jacobian) & smooth[:, None], limit, jacobian)
 
-    return values, lax.cond((X == 0).any(), with_limits, lambda: jacobian)
+    return values, control.cond((X == 0).any(), with_limits, lambda: jacobian)
 
 
 class Dataset(NamedTuple):

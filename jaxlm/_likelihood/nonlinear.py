@@ -18,7 +18,7 @@ from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import FTest
 from jaxlm._model.result import Fit
-from jaxlm._numerics import derivatives, implicit, marquardt, tuning
+from jaxlm._numerics import control, derivatives, implicit, marquardt, tuning
 from jaxlm._numerics.rows import Data
 from jaxlm._numerics.small import nonzero
 from jaxlm._numerics.solution import ResponseSolution
@@ -135,6 +135,7 @@ def _needs_another_fit(method: str) -> ValueError:
 
 
 def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -> Estimates:
+    init = control.varying_like(init, dataset)
     # What `mean` closes over may be mapped or differentiated, like the data.
     # `jax.closure_convert` would leave the mapped values inside.
     program = jax.make_jaxpr(model.__call__)(init, dataset.X)

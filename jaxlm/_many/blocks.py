@@ -8,7 +8,8 @@ import jax
 import numpy as np
 
 from jaxlm._inputs import precision
-from jaxlm._numerics import from_triangles, triangles, tuning
+from jaxlm._many.pipeline import overlap
+from jaxlm._numerics import from_triangles, tuning
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.triangles import Triangle
 
@@ -19,8 +20,6 @@ _MOST_ROWS = 2**18
 _NARROWEST = 24
 _MOST_PROBLEMS = 1024
 _FEW_RESPONSES = 64
-
-reduce = jax.jit(triangles.reduce, static_argnames="drop")
 
 
 def block_rows(width: int) -> int:
@@ -50,7 +49,7 @@ def in_blocks(function: Callable[[Any], T], arrays: Any, size: int) -> T:
         result = function(jax.tree.map(partial(padded, size=size), some))
         return take(jax.tree.map(np.asarray, result), slice(total - start))
 
-    return join([block(start) for start in range(0, max(total, 1), size)])
+    return join(list(overlap(block, range(0, max(total, 1), size))))
 
 
 def padded(array: np.ndarray, size: int) -> np.ndarray:

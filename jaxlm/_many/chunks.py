@@ -1,5 +1,6 @@
 """`fit_chunks`: one fit of more rows than memory holds."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
@@ -10,12 +11,17 @@ import numpy as np
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
 from jaxlm._many import blocks, streams
-from jaxlm._many.pipeline import progress
+from jaxlm._many.pipeline import overlap, progress
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
+from jaxlm._numerics import quick_triangles, tuning
 from jaxlm._numerics.rows import Data
+from jaxlm._numerics.triangles import Triangle
 
 Chunk = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]
+
+# A stream is long, so its blocks hold this many times the rows that stay in cache.
+_LARGER = 4
 
 
 def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
@@ -41,14 +47,14 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     reader = _Reader()
     total = len(chunks) if isinstance(chunks, Sized) else None
     pieces = itertools.starmap(reader.read, enumerate(progress(chunks, "chunks", total)))
-    triangle = streams.reduce_blocks(_reblock(pieces))
+    triangle = streams.merge_all(overlap(_Block.reduce, _reblock(pieces)))
     # JAX's counts would overflow at its default precision.
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
-    estimates = reader.layout.estimates(blocks.solve(triangle, dtype))
-    return Fit(
-        precision.deliver(estimates, dtype), reader.layout.many, reader.weighted, None
+    estimates = precision.deliver(
+        reader.layout.estimates(blocks.solve(triangle, dtype)), dtype
     )
+    return Fit(estimates, reader.layout.many, reader.weighted, None)
 
 
 class _Reader:
@@ -62,7 +68,7 @@ class _Reader:
         try:
             return self._read(position, chunk)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"In chunk {position} (counting from 0): {error}") from None
+            raise type(error)(_at(position, str(error))) from None
 
     def _read(self, position: int, chunk: Any) -> Data:
         if not isinstance(chunk, tuple | list) or len(chunk) not in (2, 3):
@@ -90,48 +96,89 @@ class _Reader:
         self.weighted |= weights is not None
         self.single &= dtype == np.float32 or not len(X)
         weights = np.broadcast_to(1.0, len(X)) if weights is None else weights
-        data = layout.data(*map(np.asarray, (X, y, weights)))
-        _check_finite(data)
-        return data
+        return layout.data(*map(np.asarray, (X, y, weights)))
 
 
-def _check_finite(data: Data) -> None:
-    for name, values in zip(("X", "y", "weights"), jax.tree.leaves(data), strict=True):
-        # Where all is well, extremes show it without a temporary.
-        if np.isfinite([values.min(initial=0), values.max(initial=0)]).all():
-            continue
-        bad = ~np.isfinite(values).all(-1, keepdims=True) & (data.weights != 0)
-        if bad.any():
-            raise ValueError(
-                f"`{name}` holds NaN or infinity in row {bad.nonzero()[-2].min()}. Drop "
-                "such rows, or give them weight 0."
-            )
+@dataclasses.dataclass
+class _Block:
+    """A fixed number of rows in float64. Those past `filled` count as absent.
+
+    Attributes:
+        data: The rows.
+        filled: How many have been written.
+        sources: For each part: its first row here, its chunk, and its first row there.
+    """
+
+    data: Data
+    filled: int = 0
+    sources: list[tuple[int, int, int]] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def like(cls, piece: Data) -> "_Block":
+        width = piece.Y.shape[-1] * int(np.prod(piece.batch))
+        rows = _LARGER * streams.block_rows(piece.X.shape[-1], width)
+        shapes = ((*a.shape[:-2], rows, a.shape[-1]) for a in jax.tree.leaves(piece))
+        return cls(Data(*(precision.aligned(shape, np.float64) for shape in shapes)))
+
+    @property
+    def room(self) -> int:
+        return self.data.X.shape[-2] - self.filled
+
+    def write(self, piece: Data, position: int, start: int) -> int:
+        """Copy rows from `start` on, and return how many there was room for."""
+        count = min(piece.X.shape[-2] - start, self.room)
+        for out, values in zip(*map(jax.tree.leaves, (self.data, piece)), strict=True):
+            out[..., self.filled : self.filled + count, :] = values[
+                ..., start : start + count, :
+            ]
+        self.sources.append((self.filled, position, start))
+        self.filled += count
+        return count
+
+    def reduce(self) -> Triangle:
+        X, Y, weights = self.data.X, self.data.Y, np.asarray(self.data.weights)
+        weights[..., self.filled :, :] = 0
+        if X.ndim == 2 and 0 < Y.shape[-1] <= X.shape[-1]:
+            plain = self.data._replace(weights=None) if (weights == 1).all() else self.data
+            step = quick_triangles.reduce
+            triangle, accurate = precision.on_host(step, plain, tuning.default())
+            if accurate:
+                return triangle
+        triangle = streams.reduce(self.data)
+        if not np.isfinite(np.asarray(triangle.factor)).all():
+            self._refuse()
+        return triangle
+
+    def _refuse(self) -> None:
+        for name, values in zip(
+            ("X", "y", "weights"), jax.tree.leaves(self.data), strict=True
+        ):
+            bad = ~np.isfinite(values).all(-1, keepdims=True) & (self.data.weights != 0)
+            if bad.any():
+                row = bad.nonzero()[-2].min()
+                here, position, there = max(s for s in self.sources if s[0] <= row)
+                fault = f"`{name}` holds NaN or infinity in row {row - here + there}."
+                raise ValueError(
+                    _at(position, f"{fault} Drop such rows, or give them weight 0.")
+                )
 
 
-def _reblock(pieces: Iterator[Data]) -> Iterator[Data]:
-    """The same rows in float64 blocks of one size; rows of weight 0 fill the last."""
-    block, filled, size = None, 0, 0
-    for piece in pieces:
-        n, start = piece.X.shape[-2], 0
-        size = streams.block_rows(piece.X.shape[-1], piece.Y.shape[-1])
-        while start < n or block is None:
-            if block is None or filled == size:
-                yield from [block] if block else []
-                block, filled = _blank(piece, size), 0
-            count = min(n - start, size - filled)
-            for out, values in zip(*map(jax.tree.leaves, (block, piece)), strict=True):
-                out[..., filled : filled + count, :] = values[..., start : start + count, :]
-            start, filled = start + count, filled + count
+def _reblock(pieces: Iterator[Data]) -> Iterator[_Block]:
+    block = None
+    for position, piece in enumerate(pieces):
+        block, start = block or _Block.like(piece), 0
+        while start < piece.X.shape[-2]:
+            if not block.room:
+                yield block
+                block = _Block.like(piece)
+            start += block.write(piece, position, start)
     if block is None:
         raise ValueError(
             "`chunks` is empty. Pass at least one (X, y); a generator can be read only "
             "once."
         )
-    block.weights[..., filled:, :] = 0
     yield block
 
 
-def _blank(like: Data, rows: int) -> Any:
-    return jax.tree.map(
-        lambda a: precision.aligned((*a.shape[:-2], rows, a.shape[-1]), np.float64), like
-    )
+def _at(position: int, fault: str) -> str:
+    return f"In chunk {position} (counting from 0): {fault}"

@@ -11,6 +11,7 @@ from jax.scipy.special import digamma, logsumexp, polygamma
 from jaxlm._inputs import precision
 from jaxlm._model.estimates import Estimates, Posterior
 from jaxlm._model.result import Fit
+from jaxlm._numerics import control
 from jaxlm._numerics.small import nonzero
 
 # A variance counts as at least this share of the median, so that 0 has a logarithm.
@@ -108,4 +109,4 @@ def _inverse_trigamma(value: Array) -> Array:
 
     # Trigamma is about 1 / x**2 near 0, and 1 / x far from it.
     start = jnp.where(value > 1, lax.rsqrt(value), 0.5 + 1 / value)
-    return lax.fori_loop(0, _NEWTON_STEPS, step, start)
+    return control.fori_loop(0, _NEWTON_STEPS, step, start)

@@ -20,7 +20,7 @@ from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.outcomes import Tabular
 from jaxlm._model.solving import Plan, over_batch, solve
-from jaxlm._numerics import tuning
+from jaxlm._numerics import control, tuning
 from jaxlm._numerics.loops import even_split
 from jaxlm._numerics.small import einsum, finite, nonzero, total
 
@@ -207,7 +207,7 @@ def _count_one(
         extreme, highest = lax.map(panel, (residuals, padded))
         return counts + extreme, highest.max(0)
 
-    counts, highest = lax.scan(
+    counts, highest = control.scan(
         some_draws, jnp.zeros(padded.shape, jnp.int32), jnp.arange(rounds, dtype=np.int32)
     )
     below = jnp.searchsorted(jnp.sort(highest.ravel()), least).astype(jnp.int32)

@@ -16,7 +16,7 @@ from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_arra
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.estimates import nan_where, sqrt
 from jaxlm._model.solving import Plan, over_batch, solve_design
-from jaxlm._numerics import student
+from jaxlm._numerics import control, student
 from jaxlm._numerics.small import einsum, nonzero
 from jaxlm._numerics.tolerances import exact_tolerance, growth_limit, rank_tolerance
 
@@ -152,7 +152,7 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
         left = y - column * cosine[:, j]
         return whole.at[:, j].set((left * left).sum(0) - (left * column).sum(0) ** 2)
 
-    return lax.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
+    return control.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
 
 
 @partial(jax.jit, static_argnums=0)

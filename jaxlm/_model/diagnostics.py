@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows
@@ -16,6 +16,7 @@ from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
+from jaxlm._numerics import control
 from jaxlm._numerics.small import anywhere, matvec, nonzero
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     size = jnp.where(undefined, 0, jnp.abs(standardized))
     worst = (size == size.max(-1, keepdims=True, initial=0)) & (left < 0.1) & ~undefined
     worst &= worst.sum(-1, keepdims=True) == 1
-    others = lax.cond(
+    others = control.cond(
         anywhere(worst), lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss)
     )
     left, alone = (

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, P
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import precision, sharding
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._inputs.sharding import Placement
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Plan, solve
+from jaxlm._model.solving import Layout, Plan, solve
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -31,6 +33,7 @@ def fit(
     missing: Literal["propagate", "drop"] = "propagate",
     cov: Literal["HC0", "HC1", "HC2", "HC3"] | None = None,
     clusters: Int[ArrayLike, "*batch n"] | None = None,
+    axis_name: Hashable | None = None,
 ) -> Fit:
     """Fit `y = X @ coef + error` by least squares, for every dataset and response.
 
@@ -47,6 +50,8 @@ def fit(
         cov: A covariance that allows unequal variances, for all tests and intervals.
         clusters: Instead of `cov`, a label per row. Errors may then be dependent within
             each of the `G` clusters, and tests have `G - 1` degrees of freedom.
+        axis_name: Inside `shard_map`, the mesh axis over which the rows are split. The
+            result is the same on every device. Sharded arrays need none in a bare call.
 
     Returns:
         The fits. The coefficient axis is last: `coef` is `(*batch, p)` or `(*batch, q, p)`.
@@ -59,9 +64,18 @@ def fit(
     """
     job = Job.read(X, y, weights=weights, missing=missing, cov=cov, clusters=clusters)
     arrays = job.clusters, job.X, job.y, job.weights
-    return job.finish(
-        precision.call(_fit, job.plan.dtype, *arrays, plan=job.plan, cov=job.cov)
-    )
+    plan = job.plan.over_rows(sharding.check_axis_name(axis_name, clusters))
+    placement = Placement.of(job.X, job.y, job.weights)
+    if placement and clusters is not None:
+        placement = placement._replace(rows=None)  # A cluster may span devices.
+    if placement:
+        # A result that stays on its devices cannot be float64 unless JAX's setting allows.
+        plan = plan._replace(dtype=jax.dtypes.canonicalize_dtype(plan.dtype))
+        copies = jax.tree.map(lambda a: precision.cast(a, plan.dtype), arrays[1:])
+        return job.finish(
+            _fit_sharded(job.clusters, *copies, placement=placement, plan=plan, cov=job.cov)
+        )
+    return job.finish(precision.call(_fit, plan.dtype, *arrays, plan=plan, cov=job.cov))
 
 
 def add_intercept(
@@ -103,5 +117,36 @@ def _fit(
     fit = solve(X, y, weights, plan)
     if cov is None:
         return fit
-    sandwich = partial(robust.sandwich, kind=cov)
+    sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.sizes.row_axes)
     return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
+
+
+@partial(jax.jit, static_argnames=("placement", "plan", "cov"))
+def _fit_sharded(
+    clusters: Array | None,
+    X: Array,
+    y: Array,
+    weights: Array | None,
+    *,
+    placement: Placement,
+    plan: Plan,
+    cov: str | None,
+) -> Estimates:
+    """Each device fits its own datasets and responses, and shares only sums over rows."""
+    layout = Layout.of(X, y, weights, plan)
+    clusters = None if clusters is None else jnp.broadcast_to(clusters, X.shape[:-1])
+    arrays = clusters, X, y, weights
+    specs = [None if a is None else placement.like_y(a) for a in arrays]
+    specs[1] = P(*placement.batch, placement.rows)
+    each = P(*placement.batch, *[placement.responses] * layout.many)
+    results: Any = (each if layout.separate else P(*placement.batch), each, cov and each)
+    local = partial(_fit, plan=plan.over_rows(sharding.names_in(placement.rows)), cov=cov)
+    # The check could not tell that a design is the same beside any responses.
+    mapped = jax.shard_map(
+        local,
+        mesh=placement.mesh,
+        in_specs=tuple(specs),
+        out_specs=Estimates(*results),
+        check_vma=False,
+    )
+    return mapped(*jax.tree.map(placement.put, arrays, tuple(specs)))

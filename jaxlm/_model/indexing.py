@@ -6,6 +6,7 @@ import jax
 import jax.core
 import numpy as np
 
+from jaxlm._inputs import sharding
 from jaxlm._inputs.arrays import is_traced
 from jaxlm._model.estimates import Estimates
 
@@ -16,7 +17,7 @@ def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
     Returns:
         The selection, and whether its last leading axis still runs over responses.
     """
-    shape = fit.response.rss.shape
+    fit, shape = sharding.gathered(fit), fit.response.rss.shape
     key = _one_entry_per_axis(key if isinstance(key, tuple) else (key,), shape)
     if is_traced(key):
         fit = jax.tree.map(jax.numpy.asarray, fit)

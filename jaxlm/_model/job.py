@@ -7,6 +7,7 @@ import numpy as np
 from jaxlm._inputs import checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced
 from jaxlm._inputs.labels import number_labels
+from jaxlm._inputs.sharding import sharding_of
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.result import Fit
@@ -70,7 +71,7 @@ def unlabelled_as_missing(weights: Any, clusters: AnyArray, xp: Any) -> Any:
 
 
 def _gaps_may_differ(Y: AnyArray) -> bool:
-    if is_traced(Y):
+    if is_traced(Y) or sharding_of(Y):
         return Y.shape[-1] > 1
     gaps = np.isnan(np.asarray(Y))
     return bool((gaps != gaps[..., :1]).any())

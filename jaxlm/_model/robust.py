@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
@@ -9,8 +11,9 @@ from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
+from jaxlm._numerics import control
 from jaxlm._numerics.loops import even_split
-from jaxlm._numerics.rows import RUN
+from jaxlm._numerics.rows import RUN, across
 from jaxlm._numerics.small import anywhere, einsum, matvec
 
 if TYPE_CHECKING:
@@ -26,11 +29,12 @@ def sandwich(
     clusters: Int[Array, "*batch n"] | None,
     *,
     kind: str,
+    row_axes: tuple[Hashable, ...] = (),
 ) -> Sandwich:
     """The covariance of each fit. `clusters` are numbered from 0, below `n`."""
     rows, lone, weights = residuals.rows, residuals.lone, residuals.weights
     # A row of leverage 1 tells nothing of its variance. The rest are as without it.
-    n = fit.cast(fit.design.nobs - lone.sum(-1))
+    n = fit.cast(fit.design.nobs - across(row_axes, lone.sum(-1)))
     df = fit.design.nobs - fit.rank
     pulls = jnp.where(lone, 0, weights * residuals.values)
     floor = (fit.response.rounding / fit.response.scale) ** 2 / jnp.maximum(n, 1)
@@ -51,17 +55,20 @@ def sandwich(
         drift = jnp.abs(scores.sum(-2)) * jnp.sqrt(factor)[..., None]
 
     # Irregular multiples of the lone rows, so that no contrast can cancel them.
-    irregular = 1 + jnp.arange(lone.shape[-1], dtype=rows.dtype) * _GOLDEN % 1
+    places = jnp.arange(lone.shape[-1], dtype=rows.dtype)
+    places += lax.axis_index(row_axes) * math.sqrt(2) if row_axes else 0
+    irregular = 1 + places * _GOLDEN % 1
     marks = jnp.where(lone, jnp.sqrt(weights) * irregular / residuals.rounding, 0)
     marks /= 2 * jnp.sqrt(fit.design.nobs - n + 1)[..., None]
-    direction = lax.cond(
+    direction = control.cond(
         anywhere(lone),
         lambda: matvec(residuals.rows.mT, marks),
         lambda: jnp.zeros_like(drift),
     )
     floor = jnp.where(df > 0, floor * factor, jnp.inf)
     floor, drift, direction = lax.stop_gradient((floor, drift, direction))
-    meat = _gram(scores) * factor[..., None, None]
+    meat, direction = across(row_axes, (_gram(scores), direction))
+    meat *= factor[..., None, None]
     return Sandwich(meat, floor, drift, direction, jnp.broadcast_to(df, floor.shape))
 
 

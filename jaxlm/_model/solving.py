@@ -37,6 +37,10 @@ class Plan(NamedTuple):
     def of(cls, dtype: np.dtype, *data: AnyArray | None) -> "Plan":
         return cls(dtype, tuning.default(), is_traced(data))
 
+    def over_rows(self, axes: tuple[Any, ...]) -> "Plan":
+        """For rows that are split over these axes of a `shard_map`."""
+        return self._replace(sizes=self.sizes._replace(row_axes=axes)) if axes else self
+
 
 class Layout(NamedTuple):
     """How the caller's responses stand in the engine's arrays.

@@ -30,7 +30,12 @@ def blockwise(
         cost: The bytes that a member takes in the largest temporary.
     """
     budget, members = tuning.default().block_bytes, math.prod(batch)
-    if members < 2 or members * cost <= budget:
+    # Slices of a sharded batch would travel between the devices.
+    if (
+        members < 2
+        or members * cost <= budget
+        or jax.sharding.get_abstract_mesh().auto_axes
+    ):
         return function(*arguments)
     axis = batch.index(max(batch))
     fixed = lax.stop_gradient(arguments)

@@ -7,7 +7,6 @@ result, correcting it from the residuals, and the path in `rank_revealing`.
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,13 +14,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._numerics import columns, rank_revealing, small
+from jaxlm._numerics import columns, control, rank_revealing, small
 from jaxlm._numerics.columns import Columns, Operands, Origin
 from jaxlm._numerics.frame import Frame, Moments, review
 from jaxlm._numerics.rank_revealing import Factor
 from jaxlm._numerics.rows import Rows, Stream
 from jaxlm._numerics.small import anywhere, batch_first, batch_last, tally, total
-from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
+from jaxlm._numerics.tolerances import growth_limit, harmless_condition, rank_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -40,6 +39,7 @@ class Factored(NamedTuple):
         frame: The coordinates of `factor`.
         factor: The solution.
         fitted: The sums of squares of its fitted values.
+        condition: A bound on `cond**2` in the frame; infinite if one pass is not enough.
         unfinished: Datasets whose solution is not to be used.
         better: The origin from which to read them next.
     """
@@ -49,6 +49,7 @@ class Factored(NamedTuple):
     frame: Frame
     factor: Factor
     fitted: Float[Array, "q k"]
+    condition: Float[Array, " k"]
     unfinished: Bool[Array, " k"]
     better: Origin
 
@@ -75,9 +76,10 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
     moments = Moments.of(raw, origin)
     frame = Frame.of(moments, p)
     gram = frame.gram(raw, moments.finite)
-    fast = _solve(gram, p, p <= rows.tuning.loop_columns)
+    fast = solve_gram(gram, p, p <= rows.tuning.loop_columns)
     error = jnp.maximum(small.diagonal(gram), moments.squares * frame.inverse_length**2)
-    sound, accurate = _check(fast, jnp.where(moments.finite, error, 1))
+    condition, accurate = check(fast, jnp.where(moments.finite, error, 1))
+    sound = condition < jnp.inf
     rough = sound & ~accurate & moments.finite[p:] & ~misread
     unsound = ~sound & moments.finite[:p].all(0) & ~misread
     hard = unsound | rough.any(0)
@@ -94,13 +96,16 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
         slow = rank_revealing.factor(again, p, exact, start, unsound)
         return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
 
-    frame, solved = lax.cond(thorough & anywhere(unsound), reveal, lambda: (frame, fast))
+    frame, solved = control.cond(
+        thorough & anywhere(unsound), reveal, lambda: (frame, fast)
+    )
     fitted = total(frame.gram(raw, moments.finite)[:p, p:] * solved.coef)
     unfinished = misread | (hard & ~thorough)
-    return Factored(origin, moments, frame, solved, fitted, unfinished, better)
+    return Factored(origin, moments, frame, solved, fitted, condition, unfinished, better)
 
 
-def _solve(gram: Float[Array, "m m k"], p: int, by_loop: bool) -> Factor:
+def solve_gram(gram: Float[Array, "m m k"], p: int, by_loop: bool) -> Factor:
+    """Fit the columns past the first `p` on those. To be trusted only after `check`."""
     aliased = jnp.zeros_like(gram[0, :p], bool)
     if by_loop:
         matrix, _ = small.eliminate(gram, p)
@@ -119,10 +124,10 @@ def _project(
     return small.product(basis, effects), yy - total(effects * effects)
 
 
-def _check(
+def check(
     factor: Factor, errors: Float[Array, "m k"]
-) -> tuple[Bool[Array, " k"], Bool[Array, "q k"]]:
-    """Whether the basis is accurate, and whether each solution is too.
+) -> tuple[Float[Array, " k"], Bool[Array, "q k"]]:
+    """The `condition` of `Factored`, and whether each solution is accurate.
 
     `errors` are the sums of squares to which the Gram matrix's rounding is relative.
     """
@@ -139,12 +144,11 @@ def _check(
     cancelled = errors[p:] + total(terms)
     # Beside its own term, a coefficient errs by about eps * bounds * sqrt(cancelled).
     bounds = bounds[:, None]
-    # That is sqrt(bounds) times Householder's error, and less as the bound loosens with p.
-    harmless = 6 * math.log2(p + 1)
+    harmless = harmless_condition(p)
     each = (terms * growth**2 > bounds * bounds * cancelled) | (bounds < harmless)
     # Any method's error has the term bounds * sqrt(rss), which then is as large.
     accurate = cancelled <= jnp.where(each.all(0), growth, _HARMLESS) * factor.rss
-    return sound, accurate
+    return jnp.where(sound, bounds.max((0, 1)), jnp.inf), accurate
 
 
 def _correct(
@@ -162,5 +166,5 @@ def _correct(
             jnp.where(flags, rss, factor.rss),
         )
 
-    coef, rss = lax.cond(anywhere(flags), corrected, lambda: (factor.coef, factor.rss))
+    coef, rss = control.cond(anywhere(flags), corrected, lambda: (factor.coef, factor.rss))
     return factor._replace(coef=coef, rss=rss)

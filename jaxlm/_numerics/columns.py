@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._numerics.rows import Piece, Rows, Stream, per_run
+from jaxlm._numerics.rows import Piece, Rows, Stream, across, per_run
 from jaxlm._numerics.small import dots, einsum, finite
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ class Origin(NamedTuple):
                 values = jnp.where(weights > 0, values, jnp.nan)
             a, b, c = jnp.unstack(values, axis=1)
             middle = jnp.fmax(jnp.fmin(a, b), jnp.fmin(jnp.fmax(a, b), c))
+            if row_axes := rows.tuning.row_axes:
+                known = jnp.where(jnp.isfinite(middle), middle, -jnp.inf)
+                middle = across(row_axes, known, jnp.maximum)
             # Fused with the concatenation, this would be compiled to scalar code.
             return lax.optimization_barrier(finite(middle)).T
 

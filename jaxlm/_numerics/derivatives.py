@@ -18,7 +18,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxlm._numerics import engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.grafts import graft, nan_if_used
-from jaxlm._numerics.rows import Data
+from jaxlm._numerics.rows import Data, across
 from jaxlm._numerics.small import einsum, finite, matmul, nonzero, row_sum
 from jaxlm._numerics.tuning import Tuning
 
@@ -29,32 +29,37 @@ if TYPE_CHECKING:
 _NARROW = 5
 # The basis, unit errors and log weight; the coefficients, rss and explained squares.
 _Smooth = tuple[Array, ...]
+_Axes = tuple[Any, ...]
 
 
 def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
-    return attach(data, engine.solve(lax.stop_gradient(data), drop, tuning), drop)
+    return attach(
+        data, engine.solve(lax.stop_gradient(data), drop, tuning), drop, tuning.row_axes
+    )
 
 
-def attach(data: Data, solution: Solution, drop: bool) -> Solution:
+def attach(data: Data, solution: Solution, drop: bool, row_axes: _Axes = ()) -> Solution:
     """The `solution` of `data`, which has no derivatives, with them."""
-    return _replace(solution, _attached(drop or data.weights is not None, data, solution))
+    return _replace(
+        solution, _attached(drop or data.weights is not None, row_axes, data, solution)
+    )
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _attached(gaps: bool, data: Data, solution: Solution) -> _Smooth:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _attached(gaps: bool, row_axes: _Axes, data: Data, solution: Solution) -> _Smooth:
     # `scan` can strip a function of its rule. What is left then has the first derivative.
-    linear = _tangents(gaps, lax.stop_gradient(data), solution, data)
+    linear = _tangents(gaps, row_axes, lax.stop_gradient(data), solution, data)
     return tuple(map(graft, _smooth(solution), linear))
 
 
 def _attached_jvp(
-    gaps: bool, primals: tuple[Data, Solution], tangents: Any
+    gaps: bool, row_axes: _Axes, primals: tuple[Data, Solution], tangents: Any
 ) -> tuple[_Smooth, _Smooth]:
     data, solution = primals
-    values = _attached(gaps, data, solution)
+    values = _attached(gaps, row_axes, data, solution)
     changes = (None if isinstance(a, SymbolicZero) else a for a in tangents[0])
-    linear = _tangents(gaps, data, _replace(solution, values), tuple(changes))
+    linear = _tangents(gaps, row_axes, data, _replace(solution, values), tuple(changes))
     return values, tuple(map(nan_if_used, values, linear))
 
 
@@ -76,7 +81,11 @@ def _replace(solution: Solution, values: _Smooth) -> Solution:
 
 
 def _tangents(
-    gaps: bool, data: Data, solution: Solution, changes: tuple[Array | None, ...]
+    gaps: bool,
+    row_axes: _Axes,
+    data: Data,
+    solution: Solution,
+    changes: tuple[Array | None, ...],
 ) -> _Smooth:
     """How the solution moves with the data. A change of `None` is zero.
 
@@ -96,8 +105,8 @@ def _tangents(
     w = jnp.where(rows, 1 if weights is None else finite(weights), 0).astype(X.dtype)
     r = jnp.where(usable, r, 0) * inverse
     y = jnp.where(usable, Y, 0) * inverse
-    level = (w * y).sum(-2, keepdims=True) / nonzero(w.sum(-2, keepdims=True))
-    y -= design.has_constant[..., None, None] * level
+    sums, weight = across(row_axes, [a.sum(-2, keepdims=True) for a in (w * y, w)])
+    y -= design.has_constant[..., None, None] * (sums / nonzero(weight))
 
     # Each list gathers the terms of one sum: the changes in `w r` with `coef` held, in
     # `X' w r` beyond that, and in the Gram matrix of the basis.
@@ -122,18 +131,19 @@ def _tangents(
         log_weight = jnp.where(w > 0, dw / nonzero(w), 0).sum((-2, -1))
 
     pull = sum(pulls, _against(X, _add(dr, r)))
+    sums = pull, _add(grams, basis), _add(rss, r).sum(-2), _add(total, r).sum(-2)
+    pull, gram, drss, dtotal, log_weight = across(row_axes, (*sums, log_weight))
     # A kept column shares each change with its partner; a null vector takes it all.
     share = jnp.where(design.aliased, 1, 0.5).astype(X.dtype)[..., None, :]
-    dbasis = -matmul(root, _add(grams, basis) * share)
+    dbasis = -matmul(root, gram * share)
     units = root / nonzero(finite(design.unit_stderr))[..., None]
-    drss = _add(rss, r).sum(-2)
     return (
         dbasis,
         row_sum(units * dbasis),
         log_weight,
         matmul(matmul(pull, root), root.mT) * scale.mT,
         drss,
-        _add(total, r).sum(-2) - drss,
+        dtotal - drss,
     )
 
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxlm._numerics import control
 from jaxlm._numerics.small import inverse_cholesky, matvec
 from jaxlm._numerics.tolerances import estimable_tolerance
 
@@ -87,7 +88,7 @@ def descend(
     def one_round(state: Descent) -> Descent:
         old, newton, first = state.point, state.newton, state.rounds == 0
         steps = jnp.where(newton | first | ~state.active, 0, _STEPS_IN_A_ROUND)
-        flat, inner = lax.fori_loop(0, steps, climb, (old.flat, state.optimizer))
+        flat, inner = control.fori_loop(0, steps, climb, (old.flat, state.optimizer))
         new = Point.at(loss, jnp.where(newton, old.flat + old.step, flat))
         # So close to the top, rounding hides the gain.
         better = (new.value <= old.value) | ((old.distance < 1e-2) & (new.distance < 1e-2))
@@ -110,4 +111,4 @@ def descend(
     zero, no = jnp.zeros((), start.dtype), jnp.array(False)
     blank = Point(start, zero, jnp.eye(len(start), dtype=start.dtype), start, zero)
     state = Descent(blank, optimizer.init(unravel(start)), no, jnp.int32(0), no, ~no)
-    return lax.while_loop(lambda state: state.active, one_round, state)
+    return control.while_loop(lambda state: state.active, one_round, state)

@@ -61,7 +61,16 @@ def solve(
     terms = total(jnp.abs(frame.to_original(factor.basis)))
     unclear = ~(terms * (_CLEAR * rank_tolerance(dtype)) < 1).all(0)
     fitted = total(frame.gram(raw, moments.finite)[:p, p:] * factor.coef)
-    factored = Factored(origin, moments, frame, factor, fitted, jnp.zeros(k, bool), origin)
+    factored = Factored(
+        origin,
+        moments,
+        frame,
+        factor,
+        fitted,
+        jnp.full(k, jnp.inf),
+        jnp.zeros(k, bool),
+        origin,
+    )
     design = finish_design(factored, triangle.nobs, triangle.log_weight.astype(dtype))
     return (design, finish_riders(factored)), unclear
 

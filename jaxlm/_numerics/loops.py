@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlm._numerics import control
 from jaxlm._numerics.small import tally
 
 S = TypeVar("S")
@@ -32,7 +33,7 @@ def accumulate(term: Callable[[Array], T], steps: int, merge: Callable[[T, T], T
     term = jax.jit(term)  # Traced once, for its shapes and for the loop.
     shapes = jax.eval_shape(term, jnp.int32(0))
     zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), shapes)
-    return lax.fori_loop(
+    return control.fori_loop(
         jnp.int32(0), jnp.int32(steps), lambda i, sum: merge(sum, term(i)), zeros
     )
 
@@ -60,7 +61,7 @@ def in_blocks(block: Callable[[Array, int], T], total: int, most: int, axis: int
         )
 
     whole = jax.tree.map(allocate, jax.eval_shape(compute, jnp.int32(0)))
-    return lax.fori_loop(jnp.int32(0), jnp.int32(count), step, whole)
+    return control.fori_loop(jnp.int32(0), jnp.int32(count), step, whole)
 
 
 def easy_first(
@@ -122,4 +123,4 @@ def easy_first(
     shapes = jax.eval_shape(block, positions, hint, jnp.int32(0))[0]
     whole = jax.tree.map(lambda s: jnp.zeros((total, *s.shape[1:]), s.dtype), shapes)
     start = queue, jnp.int32(0), jnp.int32(total), jnp.int32(0), hint, whole
-    return lax.while_loop(lambda state: state[1] < state[2], work, start)[-1]
+    return control.while_loop(lambda state: state[1] < state[2], work, start)[-1]

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._numerics import small
+from jaxlm._numerics import control, small
 from jaxlm._numerics.cholesky_qr import Factored
 from jaxlm._numerics.columns import Columns, Origin, cross, squares
 from jaxlm._numerics.rows import Piece, Rows, per_run
 from jaxlm._numerics.small import nonzero, total
 from jaxlm._numerics.solution import ResponseSolution, finish_responses
-from jaxlm._numerics.tolerances import exact_tolerance
+from jaxlm._numerics.tolerances import exact_tolerance, growth_limit, harmless_condition
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -47,7 +47,7 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         return _Part(piece, design, design.times(frame.to_columns(basis)))
 
     stream = rows.stream(prepare).kept()
-    peak = stream.fold(lambda a: jnp.abs(a.piece.weigh(a.piece.Y)).max(1), jnp.maximum)
+    peak = stream.fold(lambda a: small.peak(a.piece.weigh(a.piece.Y), 1), jnp.maximum)
     scale = jnp.minimum(nonzero(peak), 1 / info.tiny)
 
     def about(level: Array, piece: Piece) -> Array:
@@ -55,12 +55,27 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         level, inverse = (per_run(a, piece.Y)[:, None] for a in (level, 1 / scale))
         return piece.weigh(piece.Y - level) * inverse
 
-    def project(part: _Part) -> tuple[Array, Array, Array]:
-        y = about(jnp.zeros_like(scale), part.piece)
-        return cross(part.orthonormal, y), cross(part.ones, y)[:, 0], squares(part.ones)
+    def add_up(part: _Part) -> tuple[Array, Array, Array]:
+        sums = total(part.ones * about(jnp.zeros_like(scale), part.piece), 1)
+        return sums, squares(part.ones), cross(part.orthonormal, part.ones)
 
-    effects, sums, weight = stream.fold(project)
-    explained, weight = total(effects * effects), nonzero(weight)
+    sums, weight, of_ones = stream.fold(add_up)
+    mean = sums / nonzero(weight)
+
+    def project(part: _Part) -> tuple[Array, list[Array]]:
+        d = lax.optimization_barrier(about(mean * scale * one, part.piece))
+        pairs = (jnp.broadcast_to(part.ones, d.shape), d), (d, d)
+        return cross(part.orthonormal, d), small.dots(list(pairs), 1)
+
+    centred, (drift, about_mean) = stream.fold(project)
+    anchored, others = frame.anchor.any(0), ~frame.anchor[:, None]
+    effects = centred + mean * jnp.where(anchored & others, 0, of_ones)
+    explained = total(effects * effects)
+    # One pass is enough where the rule of the fast path would accept it.
+    whole = about_mean + jnp.where(anchored, 0, mean * (2 * drift + mean * weight))
+    rss = whole - jnp.where(anchored, total(centred * centred), explained)
+    cancelled = whole * factored.condition > growth_limit(scale.dtype) * rss
+    enough = (factored.condition < harmless_condition(p)) & ~cancelled
 
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         count, coef, rss, done = state
@@ -82,17 +97,12 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
             done | ~(removed > 1e-4 * rr + noise**2),
         )
 
-    _, coef, rss, done = lax.while_loop(
+    _, coef, rss, done = control.while_loop(
         lambda state: small.anywhere(~state[3]) & (state[0] < _MOST_STEPS),
         step,
-        (jnp.int32(0), small.product(basis, effects), scale, jnp.zeros_like(scale, bool)),
+        (jnp.int32(0), small.product(basis, effects), rss, enough),
     )
 
-    def spread(part: _Part) -> tuple[Array, Array]:
-        d = lax.optimization_barrier(about(sums / weight * scale * one, part.piece))
-        return cross(part.ones, d)[:, 0], squares(d)
-
-    drift, about_mean = stream.fold(spread)
     uncentred = explained + rss
     size = nonzero(uncentred)
     return finish_responses(
@@ -100,7 +110,7 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
         frame.to_original(coef) / jnp.sqrt(size),
         scale * jnp.sqrt(size),
         jnp.where(done, rss, jnp.nan) / size,
-        (about_mean - drift * drift / weight) / size,
+        (about_mean - drift * drift / nonzero(weight)) / size,
         uncentred / size,
-        total(jnp.where(frame.anchor[:, None], 0, effects * effects)) / size,
+        total(jnp.where(others, effects * effects, 0)) / size,
     )

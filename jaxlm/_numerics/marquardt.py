@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxlm._numerics import engine
+from jaxlm._numerics import control, engine
 from jaxlm._numerics.engine import Solution
 from jaxlm._numerics.loops import easy_first, even_split
 from jaxlm._numerics.rows import Data
@@ -80,7 +80,7 @@ def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Ou
 
     @custom_vmap
     def run(init: Array, data: Any) -> Outcome:
-        return lax.while_loop(
+        return control.while_loop(
             lambda s: s.active, lambda s: step(s, data), start(init, data)
         ).finished
 
@@ -93,7 +93,7 @@ def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Ou
                 lambda a, m: a[index] if m else a, arguments, tuple(mapped)
             )
             allowed = jnp.where(attempt == 0, int(_STRAGGLERS * len(index)), 0)
-            state = lax.while_loop(
+            state = control.while_loop(
                 lambda s: tally(s.active) > allowed,
                 lambda s: jax.vmap(step, (0, axes[1]))(s, data),
                 jax.vmap(start, axes)(init, data),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._numerics import control
 from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
 from jaxlm._numerics.tolerances import estimable_tolerance
 
@@ -82,7 +83,7 @@ def _by_loop(start: Orthonormal) -> Orthonormal:
             rows, transform, state.kept | ((index == j) & keep[..., None])
         ), None
 
-    return lax.scan(step, start, index)[0]
+    return control.scan(step, start, index)[0]
 
 
 def _normalise(row: Array, combination: Array) -> tuple[Array, Array, Array]:

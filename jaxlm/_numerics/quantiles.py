@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from jaxlm._numerics import control
 from jaxlm._numerics.snedecor import log_tail_and_hazard
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _once_each(problems: Float[Array, "*shape 3"]) -> Float[Array, "*shape"]:
         return jnp.where(solved, _newton(*table.T)[slot], result), waiting & ~solved
 
     start = jnp.full_like(flat[:, 0], jnp.nan), ~jnp.isnan(flat).any(-1)
-    result, _ = lax.while_loop(lambda state: state[1].any(), solve_some, start)
+    result, _ = control.while_loop(lambda state: state[1].any(), solve_some, start)
     return result.reshape(problems.shape[:-1])
 
 
@@ -81,6 +82,6 @@ def _newton(log_alpha: Array, df_num: Array, df_den: Array) -> Array:
         value, hazard = log_tail_and_hazard(jnp.exp(log_f), top, bottom)
         return jnp.minimum(log_f + jnp.log(value / target) * value / hazard, limit)
 
-    log_f = lax.fori_loop(0, _NEWTON_STEPS, step, jnp.sqrt(1 / top + 1 / bottom))
+    log_f = control.fori_loop(0, _NEWTON_STEPS, step, jnp.sqrt(1 / top + 1 / bottom))
     log_f = jnp.where(log_f == limit, jnp.inf, log_f)
     return jnp.exp(jnp.where(lower, -log_f, log_f))

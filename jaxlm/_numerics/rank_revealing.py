@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxlm._numerics import small
+from jaxlm._numerics import control, small
 from jaxlm._numerics.columns import Columns, cross
 from jaxlm._numerics.frame import Frame
 from jaxlm._numerics.rows import Stream
@@ -83,12 +83,12 @@ def factor(
 
     def step(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         passes, old = carry
-        measured = lax.cond(passes == 0, lambda _: gram, gram_in, old.basis)
+        measured = control.cond(passes == 0, lambda: gram, lambda: gram_in(old.basis))
         new = _orthogonalise(old, measured, p, frame)
         return passes + 1, jax.tree.map(lambda a, b: jnp.where(old.done, a, b), old, new)
 
     # Two passes settle the first open column, and two or three usually settle all.
-    _, (basis, pivots, aliased, done) = lax.while_loop(
+    _, (basis, pivots, aliased, done) = control.while_loop(
         lambda carry: small.anywhere(~carry[1].done) & (carry[0] < 2 * m + 8),
         step,
         (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import jax
@@ -71,6 +71,13 @@ class Piece(NamedTuple):
         return self.mask(values)
 
 
+def across(row_axes: tuple[Hashable, ...], values: T, merge: Any = jnp.add) -> T:
+    """Add each device's `values`, or take their maximum: all that crosses devices."""
+    if not row_axes:
+        return values
+    return (lax.psum if merge is jnp.add else lax.pmax)(values, row_axes)
+
+
 def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, " runs *shape"]:
     """Each dataset's values, for each of its runs in `like`."""
     return jnp.repeat(jnp.moveaxis(values, -1, 0), len(like) // values.shape[-1], 0)
@@ -78,18 +85,19 @@ def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, " run
 
 @dataclasses.dataclass(frozen=True)
 class Stream(Generic[P]):
-    """Pieces that together hold every row of `k` datasets once."""
+    """Pieces that hold every row of `k` datasets once, with those on `row_axes`."""
 
     read: Callable[[Array], P]
     steps: int
     k: int
+    row_axes: tuple[Hashable, ...] = ()
 
     def kept(self) -> Stream[P]:
         """The same pieces; a lone one is read only once, for all folds."""
         if self.steps > 1:
             return self
         only = self.read(jnp.int32(0))
-        return Stream(lambda _: only, 1, self.k)
+        return dataclasses.replace(self, read=lambda _: only)
 
     def fold(self, measure: Callable[[P], T], merge: Any = jnp.add) -> T:
         """Merge each dataset's measures of its runs. Zero must be neutral in `merge`.
@@ -110,7 +118,7 @@ class Stream(Generic[P]):
             return jax.tree.map(merge_runs, measure(self.read(step)))
 
         total = accumulate(term, self.steps, lambda a, b: jax.tree.map(merge, a, b))
-        return jax.tree.map(batch_last, total)
+        return jax.tree.map(batch_last, across(self.row_axes, total, merge))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -180,12 +188,14 @@ class Rows:
                 present = fresh if present is None else present & fresh
             return prepare(Piece(*data, present))
 
-        return Stream(read, steps, k)
+        return Stream(read, steps, k, self.tuning.row_axes)
 
     def count(self) -> tuple[Int[Array, " k"], Float[Array, " k"]]:
         """How many rows are present, and the sum of the logarithms of their weights."""
         if self.data.weights is None and not self.drop:
-            nobs = jnp.full_like(self.members, self.n)
+            nobs = jnp.full_like(
+                self.members, self.n * math.prod(map(lax.axis_size, self.tuning.row_axes))
+            )
             return nobs, jnp.zeros_like(nobs, self.data.X.dtype)
 
         def measure(piece: Piece) -> tuple[Array, Array]:

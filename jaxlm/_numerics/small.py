@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlm._numerics import control
+
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
@@ -92,17 +94,23 @@ def total(a: Array, axis: int = 0) -> Array:
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
 
 
+def peak(a: Array, axis: int) -> Array:
+    """The largest absolute value that is not NaN. Fused, like `total`."""
+    zero = np.zeros((), a.dtype)
+    return lax.reduce(jnp.abs(a), zero, lambda x, y: lax.select(y > x, y, x), [axis])
+
+
 def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
     return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
 
 
-def dots(pairs: list[tuple[Array, Array]]) -> list[Array]:
-    """Inner products along the last axis, all in one loop that reads each value once."""
+def dots(pairs: list[tuple[Array, Array]], axis: int = -1) -> list[Array]:
+    """Inner products along an axis, all in one loop that reads each value once."""
     if not pairs:
         return []
     products = [lax.mul(a, b) for a, b in pairs]
-    zeros, axis = [np.zeros((), products[0].dtype)] * len(pairs), products[0].ndim - 1
+    zeros, axis = [np.zeros((), products[0].dtype)] * len(pairs), axis % products[0].ndim
     return lax.reduce(products, zeros, lambda a, b: list(map(lax.add, a, b)), [axis])
 
 
@@ -163,7 +171,7 @@ def eliminate(
         matrix -= column[:, None] * factor
         return lax.dynamic_update_index_in_dim(matrix, row, j, 0), accepted
 
-    return lax.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
+    return control.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
 
 
 def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:

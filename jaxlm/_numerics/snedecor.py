@@ -16,6 +16,8 @@ import jax.numpy as jnp
 import scipy.special
 from jax import Array, lax
 
+from jaxlm._numerics import control
+
 if TYPE_CHECKING:
     from jaxtyping import Float
 
@@ -106,7 +108,7 @@ def _fraction(a: Array, b: Array, x: Array, y: Array, distance: Array) -> Array:
             value = numerator / (n + term + denominator(n) + value)
         return jnp.where(deepest - i <= depth, value, 0)
 
-    rest = lax.fori_loop(jnp.int32(0), deepest, climb, jnp.zeros_like(distance))
+    rest = control.fori_loop(jnp.int32(0), deepest, climb, jnp.zeros_like(distance))
     return denominator(jnp.zeros((), a.dtype)) + rest
 
 

@@ -12,10 +12,12 @@ import functools
 import math
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from numpy.polynomial import Chebyshev, Polynomial
 
 if TYPE_CHECKING:
@@ -23,12 +25,45 @@ if TYPE_CHECKING:
 
 _STEPS = 8
 _TERMS = 8
+_LONG = 64
 
 
+@jax.custom_jvp
 def log_tail(
     t: Float[Array, "*#shape"], df: Float[Array, "*#shape"]
 ) -> Float[Array, "*shape"]:
     """The logarithm of `P(|T| > |t|)`, to nearly full relative precision."""
+    return _flattened(t, df)
+
+
+log_tail.defjvp(lambda primals, tangents: jax.jvp(_log_tail, primals, tangents))
+
+
+@custom_vmap
+def _flattened(t: Array, df: Array) -> Array:
+    """XLA vectorises only the last axis, which for a table of coefficients is short."""
+    shape = jnp.broadcast_shapes(t.shape, df.shape)
+    if math.prod(shape[:-1]) < _LONG or shape[-1] >= _LONG:
+        return _log_tail(t, df)
+    flat = (
+        a.reshape(()) if a.size == 1 else jnp.broadcast_to(a, shape).ravel()
+        for a in (t, df)
+    )
+    return lax.optimization_barrier(
+        _log_tail(*lax.optimization_barrier(list(flat)))
+    ).reshape(shape)
+
+
+@_flattened.def_vmap
+def _(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
+    arrays = tuple(a if m else a[None] for a, m in zip(arrays, mapped, strict=True))
+    rank = max(a.ndim for a in arrays)
+    return _flattened(
+        *(jnp.expand_dims(a, range(1, 1 + rank - a.ndim)) for a in arrays)
+    ), True
+
+
+def _log_tail(t: Array, df: Array) -> Array:
     eps = float(jnp.finfo(t.dtype).eps)
     size, a = _size(t), df / 2
     central = size < eps**0.1

@@ -1,5 +1,7 @@
 """What counts as rounding error, at each precision."""
 
+import math
+
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
@@ -29,3 +31,11 @@ def estimable_tolerance(dtype: DTypeLike) -> float:
 def growth_limit(dtype: DTypeLike) -> float:
     """How far the error of a Gram matrix may grow: to 12 digits, or 4.5 in float32."""
     return 1000.0 if _double(dtype) else 64.0
+
+
+def harmless_condition(p: int) -> float:
+    """Below this bound on `cond**2`, one Gram matrix is as good as Householder's method.
+
+    Its error is `sqrt(bound)` times as large, and less as the bound loosens with `p`.
+    """
+    return 6 * math.log2(p + 1)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm._numerics.rows import RUN, Data
-from jaxlm._numerics.small import einsum, nonzero
+from jaxlm._numerics.small import einsum, nonzero, total
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -124,9 +124,8 @@ def _mean(
     """With weights `roots**2`. Taken about the heaviest row, it is exact for a constant."""
     start = jnp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
     weights = (roots / nonzero(roots.max(-2, keepdims=True))) ** 2
-    return start[..., 0, :] + (weights * (values - start)).sum(-2) / nonzero(
-        weights.sum(-2)
-    )
+    moved, axis = weights * (values - start), values.ndim - 2
+    return start[..., 0, :] + total(moved, axis) / nonzero(total(weights, axis))
 
 
 def _after_ones(values: Array, one: int = 1) -> Array:

@@ -1,12 +1,13 @@
 """Sizes that change the engine's speed, and never more than its rounding."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
 
 
 class Tuning(NamedTuple):
-    """How to cut the work for one kind of device.
+    """How the work is cut: for one kind of device, and among several.
 
     Attributes:
         block_bytes: Most data to copy at once. On a CPU a block stays in cache and
@@ -16,11 +17,13 @@ class Tuning(NamedTuple):
             LAPACK spends about a microsecond on each matrix, however small.
         fused_columns: Most columns, with the responses and the ones, whose products are
             summed in one loop. A matrix product has a high cost per row, however narrow.
+        row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
     """
 
     block_bytes: int
     loop_columns: int
     fused_columns: int
+    row_axes: tuple[Hashable, ...] = ()
 
 
 CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=9)

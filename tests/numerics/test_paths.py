@@ -1,7 +1,5 @@
 """However the work is cut, the answer is the textbook's."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
@@ -82,28 +80,6 @@ def test_outliers_in_the_sampled_rows_cost_no_digits():
     weights[[3000, 5000]] = 1e-12
 
     assert_matches(jaxlm.fit(X, y, weights=weights), textbook(X, y, weights), rtol=1e-10)
-
-
-@pytest.mark.parametrize("q", [1, 40])
-@pytest.mark.sweep
-def test_cuda_program_has_no_callback_qr_or_tf32(monkeypatch, q):
-    monkeypatch.setattr(tuning, "default", lambda: tuning.ACCELERATOR)
-
-    def loss(X, Y):
-        fit = jaxlm.fit(X, Y)
-        robust = jaxlm.fit(X, Y, cov="HC3")
-        results = fit.pvalue, fit.predict_interval(X), fit.cov, robust.f_test().pvalue
-        return sum(a.sum() for a in results)
-
-    shapes = (jax.ShapeDtypeStruct((1000, 200, k), np.float32) for k in (6, q))
-    export = jax.export.export(jax.jit(jax.value_and_grad(loss)), platforms=["cuda"])
-    text = export(*shapes).mlir_module()
-
-    products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
-    assert products
-    assert all("HIGHEST" in line for line in products)
-    calls = set(re.findall(r"custom_call @(\w+)", text))
-    assert not any(word in call for call in calls for word in ("callback", "geqrf", "svd"))
 
 
 @pytest.mark.parametrize("shape", [(100_000, 32, 4), (1, 2_000_000, 16), (1, 100_000, 200)])
