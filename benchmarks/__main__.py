@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, formulas, inference, likelihood, many, problems
+from benchmarks import contenders, formulas, inference, likelihood, many, problems, scale
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
 from benchmarks.problems import Problem, Shape, label
 from benchmarks.timing import race, seconds
@@ -37,6 +37,8 @@ def compare(
         times = {n: t / contenders.share_timed(n, len(X)) for n, t in times.items()}
         ratios.append(min(times[name] for name in peers) / times["jaxlm"])
         cells = {name: f"{1e3 * time:.{int(time < 0.1)}f}" for name, time in times.items()}
+        if "one read" in times:
+            cells["share of bandwidth"] = f"{times['one read'] / times['jaxlm']:.0%}"
         yield {"datasets, n, p": label(shape), "speed-up": f"{ratios[-1]:.1f}", **cells}
     mean = statistics.geometric_mean(ratios)
     yield {"datasets, n, p": "geometric mean", "speed-up": f"{mean:.1f}"}
@@ -85,8 +87,9 @@ def show(title: str, rows: Iterator[Row]) -> None:
 def main() -> None:
     alone = {"jaxlm": OURS["jaxlm"]}
     rivals = {
-        name: PEERS[name] for name in ("vmap(qr)", "NumPy QR", "torch") if name in PEERS
+        name: c for name, c in PEERS.items() if "qr" in name.lower() or "torch" in name
     }
+    on_device = {name: c for name, c in rivals.items() if name != "NumPy QR"}
     numpy = {name: c for name, c in BARE.items() if name != "jaxlm"}
     cases = {
         "headline": partial(compare, problems.normal, OURS, PEERS, LIMITS),
@@ -95,6 +98,9 @@ def main() -> None:
         "close": partial(compare, problems.close, alone, rivals, {}),
         "deficient": partial(compare, problems.deficient, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
+        "large": partial(
+            compare, problems.normal, alone, on_device, {"one read": LIMITS["one read"]}
+        ),
         "costs": costs,
         "tests": inference.tests,
         "diagnostics": inference.diagnostics,
@@ -105,9 +111,12 @@ def main() -> None:
         "scans": many.scans,
         "permutations": many.permutations,
         "groups": many.groups,
+        "stream": scale.stream,
+        "growth": scale.growth,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    usual = [case for case in cases if case != "large"]
+    parser.add_argument("--cases", nargs="+", choices=cases, default=usual)
     dtypes = ["float64", "float32"]
     parser.add_argument("--dtypes", nargs="+", choices=dtypes, default=dtypes)
     parser.add_argument(
@@ -120,6 +129,8 @@ def main() -> None:
     )
     options = parser.parse_args()
 
+    # JAX would take most of a GPU's memory before its peers start.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax.config.update("jax_enable_x64", True)
     print(
         f"{jax.devices()[0].device_kind}, {os.cpu_count()} cores, Python "
@@ -128,7 +139,9 @@ def main() -> None:
     )
     for dtype in options.dtypes:
         for case in options.cases:
-            shapes = problems.ODD if case == "odd" else problems.HEADLINE
+            shapes = {"odd": problems.ODD, "large": problems.LARGE}.get(
+                case, problems.HEADLINE
+            )
             shapes = list(map(tuple, options.shape or shapes))
             show(f"{case}, {dtype}", cases[case](shapes, dtype))
 

@@ -80,14 +80,21 @@ def _bare_pvalues(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(jaxlm.fit(X, y).pvalue)
 
 
-def _torch(X: np.ndarray, y: np.ndarray) -> Job:
+def _torch(X: np.ndarray, y: np.ndarray, *, by_qr: bool = False) -> Job:
     torch = importlib.import_module("torch")
-    device = (
-        "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
-    )
-    A, b = (torch.as_tensor(a, device=device) for a in (X, y[..., None]))
+    on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
+    rows = torch.as_tensor(np.dstack([X, y]), device="cuda" if on_gpu else "cpu")
+    A, b = rows[..., :-1].contiguous(), rows[..., -1:].contiguous()
     # Reading one number waits for the device.
+    if by_qr:
+        return lambda: torch.linalg.qr(rows, mode="r").R[0, 0, 0].item()
     return lambda: torch.linalg.lstsq(A, b, driver="gels").solution[0, 0, 0].item()
+
+
+def _cupy(X: np.ndarray, y: np.ndarray) -> Job:
+    cupy = importlib.import_module("cupy")
+    rows = cupy.asarray(np.dstack([X, y]))
+    return lambda: cupy.linalg.qr(rows, mode="r")[0, 0, 0].item()
 
 
 def _statsmodels(X: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
@@ -103,14 +110,20 @@ def share_timed(name: str, datasets: int) -> float:
 OURS = {"jaxlm": _jitted(table), "vmap(jaxlm)": _jitted(jax.vmap(table))}
 _OPTIONAL = {
     "lineax": _jitted(jax.vmap(_lineax)),
-    "torch": _torch,
+    "torch lstsq": _torch,
+    "torch qr": partial(_torch, by_qr=True),
+    "cupy qr": _cupy,
     "statsmodels": _on_host(_statsmodels),
 }
 PEERS = {
     "vmap(qr)": _jitted(jax.vmap(_qr)),
     "vmap(lstsq)": _jitted(jax.vmap(lambda X, y: jnp.linalg.lstsq(X, y)[0])),
     "NumPy QR": _on_host(_numpy_qr),
-    **{name: peer for name, peer in _OPTIONAL.items() if importlib.util.find_spec(name)},
+    **{
+        name: peer
+        for name, peer in _OPTIONAL.items()
+        if importlib.util.find_spec(name.split()[0])
+    },
 }
 LIMITS = {
     "normal equations": _jitted(jax.vmap(_normal_equations)),

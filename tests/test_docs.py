@@ -51,6 +51,15 @@ def test_quickstart(capsys):
         ("power_curves", r"z test: .* within 0\.0[01]\d\nt test: .* within 0\.0[01]"),
         # sandwich::vcovHC(lm(dist ~ speed, cars))
         ("bootstrap", r"bootstrap 0\.4\d, HC3 0\.43"),
+        (
+            "expression",
+            r"moderated t: +\d+ of the 400 changed genes, with [0-4]\.\d% false",
+        ),
+        ("eqtl", r"found 8 of the 8 planted"),
+        # lm(lifeExp ~ I(year - 1980), subset(gapminder, country == "Rwanda"))
+        ("countries", r"Rwanda +0\.017"),
+        # lm(diff(log(CAC)) ~ diff(log(DAX))) on the last 120 days of EuStockMarkets
+        ("rolling", r"last window: beta 0\.7917"),
         # R 4.2.2: anova of the two models of log(mpg)
         ("fuel_economy", r"14\.63\d* +7\.50\d*e-07"),
     ],
@@ -70,6 +79,8 @@ def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
             "optimal_design",
             r"^x = -1.0: mass 0.33\nx = 0.0: mass 0.33\nx = 1.0: mass 0.33\n$",
         ),
+        # lm(arr_delay ~ dep_delay + distance, nycflights13::flights)
+        ("parquet", r"dep_delay +1\.018e\+00 +7\.823e-04(?s:.*)on 327343 degrees"),
         ("learned_features", r"2\.0 and 5\.0"),
         # nlme::gls(dist ~ speed, cars, weights = varExp(form = ~speed), method = "ML")
         ("heteroscedastic", r"(?s)log_sigma: 0\.0615.*mean: 3\.522.*-203\.07"),

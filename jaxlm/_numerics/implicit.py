@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._numerics.grafts import graft, stand_in
-from jaxlm._numerics.small import matvec
+from jaxlm._numerics.small import inverse_cholesky, matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -29,7 +29,7 @@ def at_optimum(
     """`results(optimum, data)`, where the optimum follows the data.
 
     Args:
-        objective: Takes the parameters and `data`, and is stationary at `optimum`.
+        objective: Takes the parameters and `data`, and is least at `optimum`.
         results: Takes the same. Its floats get the derivatives.
         optimum: Found without derivatives.
         basis: Coordinates in which the objective's Hessian is well conditioned.
@@ -44,12 +44,10 @@ def at_optimum(
     slope = jax.grad(lambda u: objective(optimum + matvec(basis, u), data))
 
     def solve(linear: Callable[[Array], Array], right_side: Array) -> Array:
-        return jnp.linalg.solve(jax.jacfwd(linear)(zero), right_side)
+        return _solve(jax.jacfwd(linear)(zero), right_side)
 
     # `scan` can strip the root of its rule. What is left then has the first derivative.
-    start = graft(
-        zero, -jnp.linalg.solve(lax.stop_gradient(jax.jacfwd(slope)(zero)), slope(zero))
-    )
+    start = graft(zero, -_solve(lax.stop_gradient(jax.jacfwd(slope)(zero)), slope(zero)))
     step = lax.custom_root(slope, start, lambda _, start: start, solve)
     values = results(graft(optimum, matvec(basis, step)), data)
 
@@ -61,6 +59,11 @@ def at_optimum(
         return graft(lax.stop_gradient(a), a + alarm)
 
     return jax.tree.map(guard, values)
+
+
+def _solve(hessian: Float[Array, "p p"], right_side: Float[Array, " p"]) -> Array:
+    root = inverse_cholesky((hessian + hessian.T) / 2)
+    return matvec(root, matvec(root.T, right_side))
 
 
 def _is_float(array: Array) -> bool:
