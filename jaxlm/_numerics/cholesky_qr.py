@@ -85,7 +85,7 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
     hard = unsound | rough.any(0)
     # A few hard datasets wait for a block of their own, and spare this one the passes.
     thorough |= tally(hard) > int(_WORTH_A_PASS * len(hard))
-    fast = _correct(stream, frame, fast, rough & thorough)
+    fast = correct(stream, frame, fast, rough & thorough)
 
     def reveal() -> tuple[Frame, Factor]:
         # Rank is decided column by column, so only the first may centre the others.
@@ -151,7 +151,7 @@ def check(
     return jnp.where(sound, bounds.max((0, 1)), jnp.inf), accurate
 
 
-def _correct(
+def correct(
     stream: Stream[Operands], frame: Frame, factor: Factor, flags: Bool[Array, "q k"]
 ) -> Factor:
     """Fit the residuals, which restores what cancellation took from a close fit."""

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxlm._numerics import cholesky_qr, columns, small
 from jaxlm._numerics.columns import Operands, Origin
-from jaxlm._numerics.frame import review
+from jaxlm._numerics.frame import Frame, review
 from jaxlm._numerics.rows import Data, Rows
 from jaxlm._numerics.triangles import Triangle
 from jaxlm._numerics.tuning import Tuning
@@ -32,7 +32,8 @@ def reduce(data: Data, tuning: Tuning) -> tuple[Triangle, Bool[Array, ""]]:
         jax.tree.map(lambda a: a[None], data), False, tuning, jnp.zeros(1, jnp.int32), q
     )
     origin = Origin.guess(rows)
-    raw = lax.optimization_barrier(columns.gram(Operands.stream(rows, origin)))
+    stream = Operands.stream(rows, origin)
+    raw = lax.optimization_barrier(columns.gram(stream))
     misread, _ = review(raw, origin)
     root, squares = jnp.sqrt(raw[-1, -1]), small.diagonal(raw)[:-1]
     drift, constant = raw[-1, :-1] / root, squares == 0
@@ -40,8 +41,11 @@ def reduce(data: Data, tuning: Tuning) -> tuple[Triangle, Bool[Array, ""]]:
     factor = cholesky_qr.solve_gram(centred, p, by_loop=False)
     # The check scales each column by itself, so any units will do.
     condition, accurate = cholesky_qr.check(factor, jnp.where(constant, 1, squares))
+    sound = (condition < jnp.inf) & ~misread
+    frame = Frame(constant & False, 0 * drift, -drift / root, jnp.ones_like(drift))
+    factor = cholesky_qr.correct(stream, frame, factor, sound & ~accurate)
     lower = lax.linalg.cholesky(centred[:p, :p, 0], symmetrize_input=False)
-    effects = small.einsum("pi,pq->iq", factor.basis[..., 0], centred[:p, p:, 0])
+    effects = small.einsum("pi,pq->iq", lower, factor.coef[..., 0])
     below = jnp.block([[lower.T, effects], [jnp.zeros((1, p)), jnp.sqrt(factor.rss.T)]])
     below = jnp.pad(jnp.where(constant.T, 0, below), [(0, 0), (1, 0)])
     first = jnp.concatenate([root, drift[:, 0]])[None]
@@ -52,4 +56,4 @@ def reduce(data: Data, tuning: Tuning) -> tuple[Triangle, Bool[Array, ""]]:
         nobs[0].astype(int),
         log_weight[0],
     )
-    return triangle, (condition < jnp.inf).all() & accurate.all() & ~misread[0]
+    return triangle, (sound & (factor.rss > 0)).all()
