@@ -1,7 +1,6 @@
 """Time jaxlm beside its peers, and print the tables as Markdown."""
 
 import argparse
-import itertools
 import os
 import platform
 import statistics
@@ -13,9 +12,9 @@ import jax
 import numpy as np
 
 from benchmarks import contenders, formulas, inference, likelihood, many, problems, scale
-from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender
+from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender, compiled
 from benchmarks.problems import Problem, Shape, label
-from benchmarks.timing import race, seconds
+from benchmarks.timing import race, seconds, show
 
 Row = dict[str, str]
 
@@ -57,6 +56,27 @@ def check(X: np.ndarray, y: np.ndarray) -> None:
     np.testing.assert_allclose(errors, 0, atol=100 * eps**0.5 + 10 * rounding)
 
 
+def options_cost(shapes: list[Shape], dtype: str) -> Iterator[Row]:
+    """Weights and `missing="drop"`, as multiples of the plain fit's time."""
+    for shape in shapes:
+        X, y = (a.astype(dtype) for a in problems.normal(shape))
+        weights = np.random.default_rng(1).uniform(0.5, 2, y.shape).astype(dtype)
+        gaps = np.where(weights < 0.575, np.nan, y)
+        jobs = {
+            "plain": compiled(contenders.table, X, y),
+            "weights": compiled(
+                lambda X, y, w: contenders.table(X, y, weights=w), X, y, weights
+            ),
+            "5% missing": compiled(partial(contenders.table, missing="drop"), X, gaps),
+        }
+        times = race(jobs)
+        plain = times.pop("plain")
+        yield {
+            "datasets, n, p": label(shape),
+            **{k: f"{t / plain:.1f}" for k, t in times.items()},
+        }
+
+
 def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
     """Seconds to trace and compile, and memory beyond the data."""
     for shape in shapes:
@@ -77,13 +97,6 @@ def costs(shapes: list[Shape], dtype: str) -> Iterator[Row]:
         }
 
 
-def show(title: str, rows: Iterator[Row]) -> None:
-    first = next(rows, {"not timed: install the extra `peers`": ""})
-    print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
-    for row in itertools.chain([first], rows):
-        print(f"| {' | '.join(row.get(name, '') for name in first)} |", flush=True)
-
-
 def main() -> None:
     alone = {"jaxlm": OURS["jaxlm"]}
     rivals = {
@@ -97,11 +110,14 @@ def main() -> None:
         "ordinary": partial(compare, problems.ordinary, alone, rivals, {}),
         "close": partial(compare, problems.close, alone, rivals, {}),
         "deficient": partial(compare, problems.deficient, alone, rivals, {}),
+        "hard": partial(compare, problems.hard, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
         "large": partial(
             compare, problems.normal, alone, on_device, {"one read": LIMITS["one read"]}
         ),
+        "options": options_cost,
         "costs": costs,
+        "start": formulas.start,
         "tests": inference.tests,
         "diagnostics": inference.diagnostics,
         "gradients": likelihood.gradients,

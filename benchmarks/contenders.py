@@ -21,8 +21,8 @@ Contender = Callable[[np.ndarray, np.ndarray], Job]
 _LOOP_SAMPLE = 500
 
 
-def table(X: Array, y: Array) -> tuple[Array, Array]:
-    fit = jaxlm.fit(X, y)
+def table(X: Array, y: Array, **options: Any) -> tuple[Array, Array]:
+    fit = jaxlm.fit(X, y, **options)
     return fit.coef, fit.stderr
 
 

@@ -52,3 +52,10 @@ def close(shape: Shape) -> Problem:
     """Like `ordinary`, with a response that the columns explain almost wholly."""
     X, y = ordinary(shape)
     return X, y + X.sum(-1)
+
+
+def hard(shape: Shape) -> Problem:
+    """Like `normal`, but in every dataset two columns agree to 4 digits."""
+    X, y = normal(shape)
+    X[..., -1] = X[..., -2] + 1e-4 * X[..., -1]
+    return X, y

@@ -1,15 +1,16 @@
 """Timing contenders side by side."""
 
+import functools
 import importlib
 import importlib.util
+import itertools
 import math
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from benchmarks.contenders import Job
 
-_ROUNDS = 4
-_SECONDS_IN_A_ROW = 0.3
 # A contender this many times slower than the best cannot change a ratio.
 _HOPELESS = 8
 
@@ -20,18 +21,18 @@ def seconds(job: Job) -> float:
     return time.perf_counter() - start
 
 
-def race(jobs: dict[str, Job]) -> dict[str, float]:
-    """Each job's best time, from rounds in which each runs several times in a row."""
+def race(jobs: dict[str, Job], rounds: int = 4, in_a_row: float = 0.3) -> dict[str, float]:
+    """Each job's best time, from rounds in which each runs for `in_a_row` seconds."""
     for job in jobs.values():
         job()
     best = dict.fromkeys(jobs, math.inf)
     first = next(iter(jobs))
-    for turn in range(_ROUNDS):
+    for turn in range(rounds):
         for name, job in jobs.items():
             if turn > 1 and best[name] > _HOPELESS * best[first]:
                 continue
             times = [seconds(job)]
-            while sum(times) < _SECONDS_IN_A_ROW:
+            while sum(times) < in_a_row:
                 times.append(seconds(job))
             best[name] = min(best[name], *times)
     return best
@@ -46,6 +47,14 @@ def versus(times: dict[str, float]) -> dict[str, str]:
     }
 
 
+def show(title: str, rows: Iterator[dict[str, str]]) -> None:
+    first = next(rows, {"not timed: install the extra `peers`": ""})
+    print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
+    for row in itertools.chain([first], rows):
+        print(f"| {' | '.join(row.get(name, '') for name in first)} |", flush=True)
+
+
+@functools.cache
 def installed(module: str) -> Any:
     """A peer's module, or `None`."""
     found = importlib.util.find_spec(module.partition(".")[0])

@@ -27,7 +27,7 @@ from jaxlm._numerics.triangles import Triangle
 T = TypeVar("T")
 
 _DOUBLE = np.dtype(np.float64)
-_NEW_ROWS_AT_ONCE = 4096
+_NEW_ROWS_AT_ONCE = 8192
 
 _inestimable = jax.jit(inestimable)
 

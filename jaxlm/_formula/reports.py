@@ -55,7 +55,7 @@ def summary(model: Model) -> Text:
     notes = [f"  ({dropped} {noun} deleted due to missingness)"] * (dropped > 0)
     head: list[Block] = ["Call:", model._call, ""]
     if sample.grouping:
-        table = fit._table()._replace(
+        table = fit._report()[0]._replace(
             aliased=model._undefined, pvalue=model._defined(fit.pvalue)
         )
         rest = "For each group: tidy() and glance()"
@@ -71,10 +71,10 @@ def summary(model: Model) -> Text:
     blocks: list[Block] = []
     residuals = model.residuals.reshape(len(sample.y), -1)
     for j, name in enumerate(sample.responses or [None]):
-        one = fit if name is None else fit[j]
+        table, overall = (fit if name is None else fit[j])._report()
         blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
-        blocks += [*head, *_residuals(model, residuals[:, j], one), ""]
-        blocks += layouts.single(one._table(), model.names, one._overall(), notes)
+        blocks += [*head, *_residuals(model, residuals[:, j], table), ""]
+        blocks += layouts.single(table, model.names, overall, notes)
         blocks += layouts.covariance(fit._covariance)
     return document(blocks)
 
@@ -83,7 +83,7 @@ def _cells(values: Any) -> list[str]:
     return [cell.replace("NaN", "NA") for cell in numbers.column(values, _DIGITS)]
 
 
-def _residuals(model: Model, residuals: np.ndarray, fit: Any) -> list[Block]:
+def _residuals(model: Model, residuals: np.ndarray, fit: layouts.Table) -> list[Block]:
     sample, index = model._sample, model._tables.index
     rows = np.flatnonzero(sample.weights > 0)
     weights = sample.weights[rows]

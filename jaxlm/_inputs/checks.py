@@ -4,10 +4,9 @@ import difflib
 from collections.abc import Sequence
 
 import jax.core
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxlm._inputs import sharding
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
 
 Shape = tuple[int, ...]
@@ -85,12 +84,12 @@ def check_not_negative(weights: AnyArray) -> None:
         return
     # On its own devices: a sharded array may not all be within this process's reach.
     with jax.core.eval_context():
-        if not (weights < 0).any():
+        if not (negative := weights < 0).any():
             return
-        least = jnp.nanmin(weights) if isinstance(weights, Array) else np.nanmin(weights)
-        where = np.unravel_index(int((weights == least).argmax()), weights.shape)
+        where = np.unravel_index(int(negative.argmax()), weights.shape)
+        first = sharding.gathered(weights)[where]
         raise ValueError(
-            f"`weights` must not be negative, but holds {least} at "
+            f"`weights` must not be negative, but holds {first} at "
             f"{list(map(int, where))}. Weights are inverse variances; 0 leaves a row out."
         )
 

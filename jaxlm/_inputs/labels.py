@@ -27,6 +27,13 @@ def sort_labels(
     labels = np.ma.asarray(value)
     if isinstance(value, list | tuple) and labels.dtype.kind == "U":
         labels = np.ma.asarray(value, object)  # Or NaN would become the text "nan".
+    if (
+        labels.dtype == float
+        and hasattr(value, "to_numpy")
+        and (abs(labels) >= 2**53).any()
+    ):
+        # A column of integers with gaps became floats, which cannot tell these apart.
+        labels = np.ma.asarray(getattr(value, "to_pylist", lambda: list(value))(), object)
     values = _checked(name, np.asarray(labels), rows)
     known = ~(np.ma.getmaskarray(labels) | is_missing(values))
     try:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxlm._inputs import sharding
+from jaxlm._inputs import packing, sharding
 from jaxlm._inputs.arrays import AnyArray, is_traced
 
 T = TypeVar("T")
@@ -68,6 +68,30 @@ def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any
     return jax.tree.map(np.asarray, results) if _needs_scope(dtype, args) else results
 
 
+def is_brief(dtype: DTypeLike, args: Any) -> bool:
+    """Whether the results will be NumPy arrays, and the arguments are few numbers."""
+    return (
+        dtype == np.float64
+        and not jax.config.read("jax_enable_x64")
+        and packing.is_small(args)
+    )
+
+
+def run_brief(function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """`run` in float64, where `is_brief` holds and the work follows the arguments' size."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        return packing.call(function, args, options)
+
+
+def run_sized(
+    function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any
+) -> T:
+    """`run`, or `run_brief` where that applies."""
+    if is_brief(dtype, args):
+        return run_brief(function, *args, **options)
+    return run(function, dtype, *args, **options)
+
+
 def kept_on_device(
     dtype: DTypeLike, function: Callable[..., T], *args: Any, **options: Any
 ) -> T:
@@ -87,24 +111,34 @@ def kept_on_device(
 
 def remembered(result: Any, name: str, formula: Callable[..., T], *args: Any) -> T:
     """`run` for an attribute of a frozen `result`, in the precision of its `coef`, once."""
-    known = vars(result)
-    if f"_{name}" in known:
-        return known[f"_{name}"]
-    value = run(formula, result.coef.dtype, *args)
+    if f"_{name}" in vars(result):
+        return vars(result)[f"_{name}"]
+    value = run_sized(formula, result.coef.dtype, *args)
     # A traced value must not outlive its trace.
-    return value if is_traced(value) else known.setdefault(f"_{name}", value)
+    if not is_traced(value):
+        remember(result, {name: value})
+    return value
+
+
+def remember(result: Any, attributes: dict[str, Any]) -> None:
+    vars(result).update({f"_{name}": value for name, value in attributes.items()})
 
 
 def call(
     function: Callable[..., T], dtype: DTypeLike, held: Any, *arrays: Any, **options: Any
 ) -> T:
     """`run` on what jaxlm already `held` and on the caller's `arrays`, after `cast`."""
-    copies = jax.tree.map(lambda a: cast(a, dtype), arrays)
-    return run(function, dtype, held, *copies, **options)
+    return run(function, dtype, held, *copies(arrays, dtype), **options)
+
+
+def copies(arrays: T, dtype: DTypeLike) -> T:
+    return jax.tree.map(lambda a: cast(a, dtype), arrays)
 
 
 def on_host(function: Callable[..., T], *args: Any, **options: Any) -> T:
     """A step of an eager job: `run` with float64 at hand, to NumPy arrays."""
+    if packing.is_small(args):
+        return run_brief(function, *args, **options)
     return jax.tree.map(np.asarray, run(function, np.float64, *args, **options))
 
 

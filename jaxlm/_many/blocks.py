@@ -82,8 +82,10 @@ def solve(triangle: Triangle, dtype: np.dtype, centred: bool = True) -> Solution
 
 def _solve_few(triangle: Triangle, dtype: np.dtype, centred: bool, size: int) -> Solution:
     def attempt(some: Triangle, thorough: bool) -> tuple[Solution, Any]:
-        step = partial(from_triangles.solve, dtype=dtype, thorough=thorough)
-        return in_blocks(lambda block: precision.on_host(step, block, centred), some, size)
+        step = partial(
+            precision.on_host, from_triangles.solve, dtype=dtype, thorough=thorough
+        )
+        return in_blocks(lambda block: step(block, np.bool_(centred)), some, size)
 
     solution, unclear = attempt(triangle, False)
     if unclear.any():

@@ -62,6 +62,7 @@ class _Reader:
 
     layout: Layout
     shapes: tuple[tuple[int, ...], ...]
+    names: list[list[Any]]
     weighted, single = False, True
 
     def read(self, position: int, chunk: Any) -> Data:
@@ -79,6 +80,7 @@ class _Reader:
         X, y, weights, *_ = *chunk, None
         check_eager("fit_chunks", "`fit`", X, y, weights)
         check_same_rows(X=X, y=y, weights=weights)
+        names = [list(getattr(a, "columns", ())) for a in (X, y)]
         X, y, weights = checks.read_data(X, y, weights)
         dtype = precision.working_dtype(X, y, weights=weights)
         layout = Layout.of(X, y, weights, Plan.of(dtype))
@@ -86,13 +88,24 @@ class _Reader:
         if X.ndim != 2:
             raise ValueError(f"`X` has shape {X.shape}, but needs (n, p): one dataset.")
         if position == 0:
-            self.layout, self.shapes = layout, shapes
+            self.layout, self.shapes, self.names = layout, shapes, names
         if shapes != self.shapes or layout != self.layout:
             raise ValueError(
                 f"`X` and `y` have shapes {X.shape} and {y.shape}, but the first chunk's "
                 f"rows have {self.shapes[0]} and {self.shapes[1]}. Give all chunks the "
                 "same columns, and weights per response to all or to none."
             )
+        for own, first in zip(names, self.names, strict=True):
+            if (
+                own
+                and first
+                and all(isinstance(name, str) for name in own)
+                and own != first
+            ):
+                raise ValueError(
+                    f"The columns are {own}, but the first chunk's are {first}. Select the "
+                    "same columns in the same order."
+                )
         self.weighted |= weights is not None
         self.single &= dtype == np.float32 or not len(X)
         weights = np.broadcast_to(1.0, len(X)) if weights is None else weights

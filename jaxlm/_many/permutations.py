@@ -144,8 +144,7 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
         direction /= nonzero(jnp.linalg.norm(direction))
         tested, tie = einsum("np,p->n", Q, direction), _TIE * jnp.finfo(X.dtype).eps
         # The null model holds a constant if the design does and the contrast ignores it.
-        ones = design.remove(jnp.ones((len(X), 1), X.dtype))
-        flips = (ones.length[0] > tie * ones.terms[0]) | (tested.sum() ** 2 > tie * len(X))
+        flips = ~design.ones.any() | (tested.sum() ** 2 > tie * len(X))
         angle = jnp.arctan(t / jnp.sqrt(fit.df_resid))
         parts = (
             design.remove(responses).units * jnp.cos(angle),

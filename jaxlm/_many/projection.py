@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, sqrt
 from jaxlm._numerics.small import einsum, finite, nonzero
+from jaxlm._numerics.tolerances import exact_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -35,8 +36,8 @@ class Projection(NamedTuple):
 
     Attributes:
         centred: The orthonormal columns, less `level`.
-        level: Their means if the design has a constant column; or else 0.
-        has_constant: Whether it has.
+        level: Their means if the design spans a constant; or else 0.
+        ones: That constant, which moves with the design under a derivative; or else zeros.
         to_terms: From those coordinates to the coefficients of columns of unit length.
         rank: How many columns count.
         failed: Whether the design is not finite.
@@ -44,7 +45,7 @@ class Projection(NamedTuple):
 
     centred: Float[Array, "n p"]
     level: Float[Array, " p"]
-    has_constant: Bool[Array, ""]
+    ones: Float[Array, "n 1"]
     to_terms: Float[Array, "p p"]
     rank: Int[Array, ""]
     failed: Bool[Array, ""]
@@ -53,18 +54,25 @@ class Projection(NamedTuple):
     def of(cls, fit: Estimates, X: Float[Array, "n p"]) -> "Projection":
         """`fit` has the design `X`, and no batch."""
         design, X = fit.design, finite(X)
-        root, constant = finite(design.root), design.has_constant
-        centred, mean = _centre(X, constant)
-        size = nonzero(jnp.abs(X).max(0, initial=0))
+        root, size = finite(design.root), nonzero(jnp.abs(X).max(0, initial=0))
         lengths = sqrt(((X / size) ** 2).sum(0)) * size
-        return cls(
-            einsum("np,pi->ni", centred, root),
-            einsum("p,pi->i", mean, root),
-            constant,
-            lax.stop_gradient(root * lengths[:, None]),
-            design.rank,
-            jnp.isnan(design.unit_stderr).any(),
+        to_terms = lax.stop_gradient(root * lengths[:, None])
+        failed = jnp.isnan(design.unit_stderr).any()
+
+        def about(ones: Array) -> "Projection":
+            centred, mean = _centre(X, ones)
+            rows = einsum("np,pi->ni", centred, root), einsum("p,pi->i", mean, root)
+            return cls(*rows, ones, to_terms, design.rank, failed)
+
+        ones = jnp.ones((len(X), 1), X.dtype)
+        plain = lax.stop_gradient(about(0 * ones))
+        left = plain.remove(ones)
+        spanned = (
+            design.has_constant | (left.length <= exact_tolerance(X.dtype) * left.terms)[0]
         )
+        coef = lax.stop_gradient(einsum("pi,ni->p", root, plain.centred))
+        moved = einsum("np,p->n", X - lax.stop_gradient(X), coef)[:, None]
+        return about(jnp.where(spanned, ones + moved, 0))
 
     @property
     def orthonormal(self) -> Float[Array, "n p"]:
@@ -79,7 +87,7 @@ class Projection(NamedTuple):
             info.minexp + 2, info.maxexp - 2
         )
         scale = jnp.ldexp(jnp.ones_like(peak), exponent)
-        left, mean = _centre(jnp.where(failed, 0, columns) * (1 / scale), self.has_constant)
+        left, mean = _centre(jnp.where(failed, 0, columns) * (1 / scale), self.ones)
         effects = n * self.level[:, None] * mean
         # The second projection removes what the rounding of the first has left.
         for _ in range(2):
@@ -93,8 +101,9 @@ class Projection(NamedTuple):
         return Remainders(units, length * scale, lax.stop_gradient(terms * scale), failed)
 
 
-def _centre(columns: Float[Array, "n k"], wanted: Array) -> tuple[Array, Array]:
+def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:
     """Taking a row away first removes a large mean without rounding."""
-    first = wanted * columns[:1].sum(0)
-    mean = wanted * (columns - first).sum(0) / max(len(columns), 1)
-    return columns - first - mean, first + mean
+    first = lax.stop_gradient((ones * columns)[:1].sum(0))
+    shifted = columns - ones * first
+    mean = einsum("ni,nk->k", ones, shifted) / nonzero((ones * ones).sum())
+    return shifted - ones * mean, first + mean

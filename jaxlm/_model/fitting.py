@@ -14,7 +14,7 @@ from jax import Array, P
 from jaxlm._inputs import precision, sharding
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
 from jaxlm._inputs.sharding import Placement
-from jaxlm._model import robust
+from jaxlm._model import robust, statistics
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
@@ -63,19 +63,29 @@ def fit(
         [1.1 1.1] [0.9721 0.5196] [0.3752 0.1685]
     """
     job = Job.read(X, y, weights=weights, missing=missing, cov=cov, clusters=clusters)
-    arrays = job.clusters, job.X, job.y, job.weights
-    plan = job.plan.over_rows(sharding.check_axis_name(axis_name, clusters))
-    placement = Placement.of(job.X, job.y, job.weights)
-    if placement and clusters is not None:
-        placement = placement._replace(rows=None)  # A cluster may span devices.
-    if placement:
+    plan = job.plan
+    if axis_name is not None:
+        plan = plan.over_rows(sharding.check_axis_name(axis_name, clusters))
+    data = job.X, job.y, job.weights
+    if precision.is_brief(plan.dtype, (job.clusters, data)):
+        arrays = (a if a is None else np.asarray(a, np.float64) for a in data)
+        estimates, table = precision.run_brief(
+            _with_table, job.clusters, *arrays, plan=plan, cov=job.cov
+        )
+        precision.remember(result := job.finish(estimates), table)
+        return result
+    if placement := Placement.of(*data):
+        # A cluster may span devices, so then the rows are gathered.
+        placement = placement if clusters is None else placement._replace(rows=None)
         # A result that stays on its devices cannot be float64 unless JAX's setting allows.
         plan = plan._replace(dtype=jax.dtypes.canonicalize_dtype(plan.dtype))
-        copies = jax.tree.map(lambda a: precision.cast(a, plan.dtype), arrays[1:])
+        arrays = job.clusters, *precision.copies(data, plan.dtype)
         return job.finish(
-            _fit_sharded(job.clusters, *copies, placement=placement, plan=plan, cov=job.cov)
+            _fit_sharded(*arrays, placement=placement, plan=plan, cov=job.cov)
         )
-    return job.finish(precision.call(_fit, plan.dtype, *arrays, plan=plan, cov=job.cov))
+    return job.finish(
+        precision.call(_fit, plan.dtype, job.clusters, *data, plan=plan, cov=job.cov)
+    )
 
 
 def add_intercept(
@@ -119,6 +129,16 @@ def _fit(
         return fit
     sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.sizes.row_axes)
     return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
+
+
+def _with_table(
+    *arrays: Any, plan: Plan, cov: str | None
+) -> tuple[Estimates, dict[str, Array]]:
+    """A small fit brings its coefficient table: another call would cost as much again."""
+    fit = _fit(*arrays, plan=plan, cov=cov)
+    return fit, {
+        name: getattr(statistics, name)(fit) for name in ("stderr", "tvalue", "pvalue")
+    }
 
 
 @partial(jax.jit, static_argnames=("placement", "plan", "cov"))

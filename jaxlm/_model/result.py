@@ -307,9 +307,9 @@ class Fit(Attributes):
             )
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():
-            overall = None if self.sigma.ndim else self._overall()
-            errors = "moderated" if self._estimates.posterior else self._covariance
-            return summary.render(self._table(), labels, overall, errors)
+            table, overall = self._report()
+        errors = "moderated" if self._estimates.posterior else self._covariance
+        return summary.render(table, labels, overall, errors)
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
@@ -335,14 +335,17 @@ class Fit(Attributes):
     def _call(
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
-        return precision.call(method, self.coef.dtype, self._estimates, *arrays, **options)
+        dtype = self.coef.dtype
+        copies = precision.copies(arrays, dtype)
+        return precision.run_sized(method, dtype, self._estimates, *copies, **options)
 
-    def _table(self) -> summary.Table:
-        return summary.Table(*(np.asarray(getattr(self, f)) for f in summary.Table._fields))
-
-    def _overall(self) -> summary.Overall | None:
-        test, fields = self._overall_test(), summary.Overall._fields
-        return test and summary.Overall(*(float(getattr(test, f)) for f in fields))
+    def _report(self) -> tuple[summary.Table, summary.Overall | None]:
+        """What a summary shows, from one program: each has its cost in compiling."""
+        table, test = jax.tree.map(
+            np.asarray, precision.run_sized(_report, self.coef.dtype, self)
+        )
+        fields = summary.Overall._fields
+        return table, test and summary.Overall(*(float(getattr(test, f)) for f in fields))
 
     def _overall_test(self) -> FTest | None:
         return None if self._estimates.constraint else self.f_test()
@@ -409,3 +412,9 @@ class Fit(Attributes):
                 f"{what} needs equal variances, but this fit has {self._covariance} "
                 f"errors. {remedy}, or fit again without `cov` and `clusters`."
             )
+
+
+@jax.jit
+def _report(fit: Fit) -> tuple[summary.Table, FTest | None]:
+    table = summary.Table(*(getattr(fit, name) for name in summary.Table._fields))
+    return table, None if fit.sigma.ndim else fit._overall_test()

@@ -95,9 +95,11 @@ def total(a: Array, axis: int = 0) -> Array:
 
 
 def peak(a: Array, axis: int) -> Array:
-    """The largest absolute value that is not NaN. Fused, like `total`."""
-    zero = np.zeros((), a.dtype)
-    return lax.reduce(jnp.abs(a), zero, lambda x, y: lax.select(y > x, y, x), [axis])
+    """The largest absolute value. XLA fuses a pair of reductions, but not a lone one."""
+    size, zero = jnp.abs(a), np.zeros((), a.dtype)
+    return lax.reduce(
+        (size, size), (zero, zero), lambda x, y: tuple(map(lax.max, x, y)), [axis]
+    )[0]
 
 
 def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:

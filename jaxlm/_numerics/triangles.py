@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 # Rounding error grows with the length of a sum, so at most this many merge at once.
-FAN = 16
+FAN = 64
 
 
 class Triangle(NamedTuple):

@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from references import assert_matches, problem, textbook
 
@@ -79,6 +80,8 @@ def test_labels(data):
 
     assert jaxlm.fit_groups(X, y, labels, missing="drop")[0].tolist() == list("bcde")
     assert len(jaxlm.fit_groups(X[:0], y[:0], groups[:0])[1]) == 0
+    ids = pd.array([[2**60, 2**60 + 1, None][i % 3] for i in range(len(y))], "Int64")
+    assert jaxlm.fit_groups(X, y, ids, missing="drop")[0].tolist() == [2**60, 2**60 + 1]
     with pytest.raises(ValueError, match="no label in row"):
         jaxlm.fit_groups(X, y, labels)
     with pytest.raises(ValueError, match="one label per row"):

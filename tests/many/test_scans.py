@@ -30,7 +30,8 @@ def test_each_pair_is_its_own_fit(data):
 
 
 @pytest.mark.parametrize(
-    "kind", ["near perfect", "timestamps", "large means", "no constant", "tiny"]
+    "kind",
+    ["near perfect", "timestamps", "large means", "no constant", "cell means", "tiny"],
 )
 def test_hard_pairs_match_high_precision(data, kind):
     X, Y, G = data
@@ -40,6 +41,8 @@ def test_hard_pairs_match_high_precision(data, kind):
         X[:, 1] = 1.7e9 + 10 * X[:, 1]
     elif kind == "large means":
         Y, G = Y + 1e10, G + 1e11
+    elif kind == "cell means":
+        X[:, :2], Y = np.eye(2)[np.arange(30) % 2], Y + 1e11
     elif kind == "no constant":
         X[:, 0], Y, G = np.arange(30), Y + 1e4, G + 1e4
     else:
@@ -79,7 +82,6 @@ def test_scan_under_transformations(data, x64):
     np.testing.assert_allclose(each.tvalue, reference, rtol=1e-9)
     G[:, 0], G[0, 1] = 1, np.nan
     steps = [np.random.default_rng(2).normal(size=a.shape) * 1e-6 for a in data]
-    steps[0][:, 0] = 0
     gradient = jax.grad(lambda a: jaxlm.scan(*a).log_pvalue[1, 2])((X, Y, G))
     ends = [[a + s * d for a, d in zip(data, steps, strict=True)] for s in (1, -1)]
     up, down = (np.log(textbook(np.c_[X, G[:, 2]], Y[:, 1]).pvalue[-1]) for X, Y, G in ends)

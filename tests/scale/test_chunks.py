@@ -3,6 +3,7 @@ import threading
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from references import assert_matches, digits, problem, shared, textbook
 
@@ -123,6 +124,13 @@ def test_a_bad_chunk_is_named(chunk, message):
     good = problem()
     with pytest.raises((ValueError, TypeError), match=message):
         jaxlm.fit_chunks([good, good, chunk(*good), good])
+
+
+def test_frames_must_keep_the_order_of_their_columns():
+    X, y = problem()
+    frame = pd.DataFrame(X, columns=list("iab"))
+    with pytest.raises(ValueError, match=r"chunk 1 .*same order"):
+        jaxlm.fit_chunks([(frame, y), (frame[list("iba")], y)])
 
 
 def test_a_spent_stream_is_refused():

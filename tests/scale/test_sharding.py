@@ -191,7 +191,7 @@ def test_everything_runs_inside_a_shard_map_over_datasets():
 @slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_functions_take_sharded_arrays(kind):
-    X, Y = problem(n=32, q=4)
+    X, Y = problem(n=32, q=8)
     clusters = np.arange(32) % 7
 
     def results(X, Y):
@@ -200,6 +200,7 @@ def test_other_functions_take_sharded_arrays(kind):
             jaxlm.fit(jaxlm.add_intercept(X), Y).pvalue,
             jaxlm.influence(X, Y).leverage,
             jaxlm.scan(X, Y, Y * Y).pvalue,
+            jaxlm.permutation_test(jax.random.key(0), X, Y, [0, 1, 0], draws=9).pvalue,
             jaxlm.log_likelihood(np.ones(3), 1.0, X, Y.sum(1)),
         )
 
