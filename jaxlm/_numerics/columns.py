@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
@@ -83,6 +84,27 @@ class Columns(NamedTuple):
         """`columns @ vectors`, where all the columns are main ones."""
         return einsum("rni,rij->rnj", self.main, per_run(vectors, self.main))
 
+    def each_times(
+        self, vectors: Float[Array, "count j k"]
+    ) -> list[Float[Array, "runs rows"]]:
+        """`columns @ vector` for each vector, where all the columns are at the side."""
+        vectors = per_run(vectors, self.main)
+        return [
+            functools.reduce(
+                lax.add, (a * vectors[:, i, j, None] for i, a in enumerate(self.side))
+            )
+            for j in range(vectors.shape[-1])
+        ]
+
+    def gram_in(self, vectors: Float[Array, "count j k"]) -> Float[Array, "runs j+ j+"]:
+        """The Gram matrix of `columns @ vectors`, perhaps with zeros after it."""
+        if not self.side:
+            # A multiple of four columns keeps the products on the fast kernel.
+            z = self.times(jnp.pad(vectors, [(0, 0), (0, -vectors.shape[1] % 4), (0, 0)]))
+            return cross(z, z)
+        z = self.each_times(vectors)
+        return jnp.moveaxis(_symmetric(dots(_pairs(z)), len(z)), -1, 0)
+
 
 class Operands(NamedTuple):
     """`Columns`, and unless all are at the side, a transposed copy of them all."""
@@ -111,8 +133,8 @@ class Operands(NamedTuple):
         q = vectors.shape[1]
         # A product would spread NaN from response to response.
         columns, transposed = finite(self) if q > 1 else self
-        vectors = per_run(vectors, columns.main)
         if transposed is not None:
+            vectors = per_run(vectors, columns.main)
             r = lax.optimization_barrier(einsum("rin,rij->rjn", transposed, vectors))
             # XLA threads this sum, but not a product with one vector.
             products = (
@@ -121,14 +143,9 @@ class Operands(NamedTuple):
                 else einsum("rin,rjn->rij", transposed, r)
             )
             return products, (r * r).sum(-1)
-        each = [
-            functools.reduce(
-                lax.add, (a * vectors[:, i, j, None] for i, a in enumerate(columns.side))
-            )
-            for j in range(q)
-        ]
+        each = columns.each_times(vectors)
         pairs = [(a, r) for a in columns.side for r in each] + [(r, r) for r in each]
-        sums = jnp.stack(dots(pairs), 1).reshape(len(vectors), -1, q)
+        sums = jnp.stack(dots(pairs), 1).reshape(len(columns.main), -1, q)
         return sums[:, :-1], sums[:, -1]
 
 
@@ -137,18 +154,16 @@ def gram(stream: Stream[Operands]) -> Float[Array, "count count k"]:
 
     def measure(operands: Operands) -> tuple[Array, list[Array]]:
         (main, side), transposed = operands
-        pairs = [(a, b) for i, a in enumerate(side) for b in side[: i + 1]]
+        pairs = _pairs(side)
         if transposed is None:
             return jnp.zeros((len(main), len(side), 0), main.dtype), dots(pairs)
         return einsum("rin,rnj->rij", transposed, main), dots(pairs)
 
     left, lower = stream.fold(measure)
-    count, width, k = left.shape
+    count, width, _ = left.shape
     if width == count:
         return left
-    side = range(count - width)
-    corner = [lower[sum(range(max(i, j) + 1)) + min(i, j)] for i in side for j in side]
-    right = [left[width:].swapaxes(0, 1), jnp.stack(corner).reshape(len(side), -1, k)]
+    right = [left[width:].swapaxes(0, 1), _symmetric(lower, count - width)]
     return jnp.concatenate([left, jnp.concatenate(right)], 1)
 
 
@@ -165,6 +180,16 @@ def cross(
 def squares(a: Float[Array, "runs rows j"]) -> Float[Array, "runs j"]:
     """The sum of squares of each column."""
     return (a * a).sum(1)
+
+
+def _pairs(columns: Sequence[Array]) -> list[tuple[Array, Array]]:
+    return [(a, b) for i, a in enumerate(columns) for b in columns[: i + 1]]
+
+
+def _symmetric(lower: list[Float[Array, " k"]], m: int) -> Float[Array, "m m k"]:
+    """From a value for each of the `_pairs`."""
+    places = (sum(range(max(i, j) + 1)) + min(i, j) for i in range(m) for j in range(m))
+    return jnp.stack([lower[place] for place in places]).reshape(m, m, -1)
 
 
 def _pad(a: Array, before: int, after: int, value: int = 0) -> Array:

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlm._numerics import control, small
-from jaxlm._numerics.columns import Columns, cross
+from jaxlm._numerics.columns import Columns
 from jaxlm._numerics.frame import Frame
 from jaxlm._numerics.rows import Stream
 from jaxlm._numerics.tolerances import rank_tolerance
@@ -72,14 +72,7 @@ def factor(
 
     def gram_in(basis: Array) -> Array:
         vectors = frame.to_columns(basis)
-        # A multiple of four columns keeps the products on the fast kernel.
-        vectors = jnp.pad(vectors, [(0, 0), (0, -m % 4), (0, 0)])
-
-        def measure(columns: Columns) -> Array:
-            z = small.finite(columns).times(vectors)
-            return cross(z, z)
-
-        return stream.fold(measure)[:m, :m]
+        return stream.fold(lambda columns: small.finite(columns).gram_in(vectors))[:m, :m]
 
     def step(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         passes, old = carry
@@ -124,14 +117,17 @@ def _orthogonalise(
 
     matrix, kept = small.eliminate(jnp.concatenate([gram, state.basis]), p, accept)
     pivots, basis = jnp.maximum(small.diagonal(matrix[:m]), 0), matrix[m:]
-    cancelled, zero = judge(small.unit_upper(matrix[:m]), basis)
+    # The barriers keep XLA from computing these again inside each use.
+    cancelled, zero = lax.optimization_barrier(judge(small.unit_upper(matrix[:m]), basis))
     blur = noise * cancelled
     in_design = index[:, None] < p
     aliased = state.aliased | (in_design & ~kept & (pivots + blur <= zero))
     settled = (cancelled <= _SETTLED * pivots) | (~kept & (blur <= zero))
     settled &= kept | aliased | ~in_design
+    unit = jnp.where(kept, 1 / jnp.sqrt(pivots), 1)
+    aliased, settled, unit = lax.optimization_barrier((aliased, settled, unit))
 
     # An earlier pass may have used a column that has now proved to be aliased.
     stale = aliased[:, None] & ~small.identity(m) & (basis != 0)
-    basis = jnp.where(stale, 0, basis) * jnp.where(kept, 1 / jnp.sqrt(pivots), 1)
+    basis = jnp.where(stale, 0, basis) * unit
     return _State(basis, pivots, aliased, (settled & ~stale.any(0)).all(0))

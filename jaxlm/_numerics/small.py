@@ -163,7 +163,10 @@ def eliminate(
         column = jnp.where(rows == j, 1, column)
         use = columns > j
         if accept is not None:
-            ok = accept(j, column, pivot)
+            # Or XLA would judge again for each use, and for each row of it.
+            ok = lax.optimization_barrier(
+                accept(j, lax.optimization_barrier(column), pivot)
+            )
             accepted = jnp.where(columns == j, ok, accepted)
             use &= ok
         factor = jnp.where(use, row / jnp.where(use, pivot, 1), 0)
