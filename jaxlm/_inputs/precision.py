@@ -58,7 +58,7 @@ def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
-def run(function: Callable[..., T], dtype: DTypeLike, *args: Any, **options: Any) -> T:
+def run(function: Callable[..., T], dtype: DTypeLike, /, *args: Any, **options: Any) -> T:
     """Call a compiled `function` whose arithmetic is in `dtype`.
 
     If that is float64 and JAX's setting is off, the results are NumPy arrays: JAX would
@@ -93,7 +93,7 @@ def run_sized(
 
 
 def kept_on_device(
-    dtype: DTypeLike, function: Callable[..., T], *args: Any, **options: Any
+    dtype: DTypeLike, function: Callable[..., T], /, *args: Any, **options: Any
 ) -> T:
     """`run`, for results that only go on to another compiled step."""
     if not _needs_scope(dtype, args):
@@ -109,11 +109,13 @@ def kept_on_device(
             ) from error
 
 
-def remembered(result: Any, name: str, formula: Callable[..., T], *args: Any) -> T:
+def remembered(
+    result: Any, name: str, formula: Callable[..., T], *args: Any, **options: Any
+) -> T:
     """`run` for an attribute of a frozen `result`, in the precision of its `coef`, once."""
     if f"_{name}" in vars(result):
         return vars(result)[f"_{name}"]
-    value = run_sized(formula, result.coef.dtype, *args)
+    value = run_sized(formula, result.coef.dtype, *args, **options)
     # A traced value must not outlive its trace.
     if not is_traced(value):
         remember(result, {name: value})

@@ -16,6 +16,7 @@ from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
 from jaxlm._model import statistics
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.solving import Plan, solve
+from jaxlm._numerics.small import einsum
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -83,9 +84,9 @@ def fisher_information(
         >>> jaxlm.fisher_information([1, 1], 2, X).tolist()
         [[2.0, 3.0, 0.0], [3.0, 7.0, 0.0], [0.0, 0.0, 0.5]]
     """
-    return _call(
-        _expected if y is None else _observed, coef, sigma2, X, y, weights, mean, order=2
-    )
+    if y is None:
+        return _call(_expected, coef, sigma2, X, y, weights, mean)
+    return _call(_observed, coef, sigma2, X, y, weights, mean, order=2)
 
 
 def cramer_rao_bound(
@@ -153,16 +154,22 @@ def _observed(
     )
 
 
-def _expected(
-    mean: Model, data: Dataset, coef: Array, sigma2: Array, *, order: int
-) -> Array:
+def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
+    """Block diagonal: the residuals' part of the Hessian has expectation 0."""
     X, _, weights = data.harmless(mean, coef)
-    true_mean, noise = mean(coef, X), (weights != 0).sum() * sigma2
+    values, jacobian = (
+        (mean(coef, X), X) if mean.function is None else linearise(mean, coef, X)
+    )
+    gram = einsum("ni,nj->ij", jacobian * weights[:, None], jacobian) / sigma2
+    variance = _of_variance(weights, sigma2)
+    undefined = ~jnp.isfinite((weights * values).sum() + variance)
+    return nan_where(undefined, jnp.pad(gram, (0, 1)).at[-1, -1].set(variance))
 
-    def rss(c: Array) -> Array:
-        return noise + (weights * (true_mean - mean(c, X)) ** 2).sum()
 
-    return _derivative(rss, weights, coef, sigma2, order)
+def _of_variance(weights: Array, sigma2: Array) -> Array:
+    """The expected information about `sigma2`."""
+    noise, no_coef = (weights != 0).sum() * sigma2, jnp.zeros(0, sigma2.dtype)
+    return _derivative(lambda _: noise, weights, no_coef, sigma2, order=2)[0, 0]
 
 
 def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
@@ -170,9 +177,9 @@ def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     jacobian = X if mean.function is None else linearise(mean, coef, X)[1]
     fit = solve(jacobian, y, weights, Plan.of(coef.dtype, jacobian, weights))
     inverse = jnp.pad(sigma2 * statistics.cov_unscaled(fit), (0, 1))
-    # The information is block diagonal: the variance's part is that of a known mean.
-    known = Dataset(X[:, :0], y, weights)
-    information = _expected(Model(None, 0, False), known, coef[:0], sigma2, order=2)[0, 0]
-    aliased = jnp.append(fit.design.aliased, False)
+    information, aliased = (
+        _of_variance(weights, sigma2),
+        jnp.append(fit.design.aliased, False),
+    )
     undefined = aliased | aliased[:, None] | jnp.isnan(information + fit.response.rss)
     return nan_where(undefined, inverse.at[-1, -1].set(1 / information))

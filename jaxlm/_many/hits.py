@@ -102,6 +102,7 @@ def scan_hits(
     _, width = even_split(
         max(m, 1), min(_CANDIDATE_BYTES // (4 * n + 1) + 8, _MOST_CANDIDATES)
     )
+    few = min(width, _SURVIVORS_AT_ONCE)
     run = partial(precision.kept_on_device, dtype)
     log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)), dtype)
     design, df, least = run(_prepare, precision.cast(X, dtype), log_limit, Plan.of(dtype))
@@ -119,9 +120,9 @@ def scan_hits(
         for first, panel in panels.items():
             flags = np.asarray(run(_screen, panel.probes, rough, cosine, q=height))
             survivors = np.flatnonzero(flags[: block.shape[1]])
-            for i in range(0, len(survivors), _SURVIVORS_AT_ONCE):
-                some = survivors[i : i + _SURVIVORS_AT_ONCE]
-                columns = _columns(block, some, _SURVIVORS_AT_ONCE, dtype)
+            for i in range(0, len(survivors), few):
+                some = survivors[i : i + few]
+                columns = _columns(block, some, few, dtype)
                 result = run(_exact, design, panel.responses, columns, least_t)
                 near, coef, stderr = map(np.asarray, result)
                 at = np.unravel_index(np.flatnonzero(near), near.shape)

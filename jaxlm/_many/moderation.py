@@ -59,7 +59,7 @@ def _posterior(fit: Estimates) -> Posterior:
     known = ~(failed | fit.saturated)
     if not known.size:
         return Posterior(fit.response.rss, fit.response.rss)
-    df = jnp.broadcast_to(fit.df_resid, known.shape)
+    df = fit.df_resid
     # Logarithms, as the variances themselves may be out of range.
     logs = jnp.where(fit.exact, -jnp.inf, 2 * jnp.log(nonzero(fit.sigma)))
     prior_df, prior_log = _prior(logs, df, known)

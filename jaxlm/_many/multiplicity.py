@@ -114,6 +114,9 @@ def _adjust(p: Any, n: Any, method: str, axis: int, xp: Any) -> Any:
                 np.minimum.accumulate(steps, -1) if xp is np else lax.cummin(steps, last)
             )
             steps = steps[..., ::-1]
-        adjusted = xp.take_along_axis(steps, xp.argsort(order), -1)
+        if xp is np:
+            np.put_along_axis(adjusted := np.empty_like(steps), order, steps, -1)
+        else:
+            adjusted = jnp.put_along_axis(steps, order, steps, -1, inplace=False)
     adjusted = xp.where(absent, xp.nan, xp.minimum(adjusted, 1))
     return xp.moveaxis(adjusted, -1, axis).reshape(shape)

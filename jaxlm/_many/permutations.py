@@ -180,19 +180,16 @@ def _count_one(
     rounds, k = even_split(size, budget // (p * max(n, width)))
     residuals, padded = (_panels(a, panels, width) for a in (residuals, least))
 
-    def rearranged(draw: Array) -> Array:
-        """The design's rows move, which is the same and costs less."""
+    def rearrangement(draw: Array) -> tuple[Array, Array]:
         order, signs = jax.random.split(jax.random.fold_in(key, draw))
-        flipped = Q.T * jax.random.rademacher(signs, (n,), Q.dtype)
-        return jnp.where(
-            flips,
-            flipped,
-            Q.T[:, jax.random.permutation(order, jnp.arange(n, dtype=jnp.int32))],
-        )
+        signs = jnp.where(flips, jax.random.rademacher(signs, (n,), jnp.int8), 1)
+        return jnp.where(flips, jnp.arange(n, dtype=jnp.int32), _shuffle(order, n)), signs
 
     def some_draws(counts: Array, round: Array) -> tuple[Array, Array]:
         draws = start + round * k + jnp.arange(k, dtype=jnp.int32)
-        rows = jax.vmap(rearranged, out_axes=1)(draws).reshape(p * k, n)
+        order, signs = lax.map(rearrangement, draws, batch_size=None if _is_serial() else k)
+        # The design's rows move, which is the same and costs less.
+        rows = jnp.moveaxis(Q[order] * signs[..., None], -1, 0).reshape(p * k, n)
 
         def panel(inputs: tuple[Array, Array]) -> tuple[Array, Array]:
             effects = lax.optimization_barrier(
@@ -211,6 +208,25 @@ def _count_one(
     )
     below = jnp.searchsorted(jnp.sort(highest.ravel()), least).astype(jnp.int32)
     return jnp.stack([counts.ravel()[:q], highest.size - below])
+
+
+def _is_serial() -> bool:
+    return tuning.default() == tuning.CPU
+
+
+def _shuffle(key: Array, n: int) -> Int[Array, " n"]:
+    """On a CPU, Fisher and Yates's swaps are ten times as fast as JAX's sorts."""
+    places = jnp.arange(n, dtype=jnp.int32)
+    if not _is_serial():
+        return jax.random.permutation(key, places)
+    partners = jax.random.randint(key, (n,), 0, places + 1, jnp.int32)
+
+    def swap(i: Array, order: Array) -> Array:
+        j = lax.dynamic_index_in_dim(partners, i, keepdims=False)
+        order = lax.dynamic_update_slice(order, lax.dynamic_slice(order, [j], [1]), [i])
+        return lax.dynamic_update_slice(order, i[None], [j])
+
+    return control.fori_loop(jnp.int32(0), jnp.int32(n), swap, places)
 
 
 def _panels(array: Array, count: int, width: int) -> Array:

@@ -58,7 +58,7 @@ class Scan:
 
     def _test(self, field: str) -> Array:
         arrays = self.coef, self.stderr, self._df
-        return precision.remembered(self, field, partial(test, field=field), *arrays)
+        return precision.remembered(self, field, test, *arrays, field=field)
 
     def __repr__(self) -> str:
         return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})

@@ -123,6 +123,17 @@ def test_a_hit_exactly_at_the_limit_survives_the_screen(data, shift, scale):
     assert len(jaxlm.scan_hits(X, Y, G, max_pvalue=1e-300)) == 0
 
 
+def test_a_second_call_compiles_nothing(data, caplog):
+    def work():
+        return jaxlm.scan(*data).pvalue, jaxlm.scan_hits(*data, max_pvalue=0.5)
+
+    work()
+    with jax.log_compiles():
+        work()
+
+    assert caplog.text == ""
+
+
 def test_refusals(data):
     X, Y, G = data
     with pytest.raises(ValueError, match="transposed"):
