@@ -1,9 +1,9 @@
 """Streams, and how time grows with the data."""
 
 import multiprocessing
-import resource
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +16,7 @@ _HELD, _CHUNK = 1_000_000, 100_000
 
 
 def stream(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
-    """Rows of 16 columns, NumPy in, beside `fit` of a million. Each in a new process."""
+    """Rows of 16 columns, NumPy in, beside `fit` of a million. Needs Linux."""
     for kind, rows in (("normal", 10**7), ("normal", 10**8), ("close", 10**7)):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             yield pool.submit(_stream, kind, rows, dtype).result()
@@ -32,7 +32,8 @@ def _stream(kind: str, rows: int, dtype: str) -> dict[str, str]:
 
     stderr = streamed(_HELD)
     time = min(seconds(streamed) for _ in range(3))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    # `getrusage` would count the parent's peak too.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e3
     np.testing.assert_allclose(stderr, jaxlm.fit(X, y).stderr, rtol=1e-2)
     whole = race({"fit": lambda: np.asarray(jaxlm.fit(X, y).stderr)})["fit"]
     return {
