@@ -15,11 +15,11 @@ gc.set_threshold(100_000)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each case of a sweep compiles its own program, so three in four count as slow."""
+    """Each case of a sweep compiles its own program, so seven in eight count as slow."""
     sweeps = (item for item in items if item.get_closest_marker("sweep"))
     for _, cases in itertools.groupby(sweeps, lambda item: item.function):
         for position, case in enumerate(cases):
-            if position % 4:
+            if position % 8:
                 case.add_marker("slow")
 
 

@@ -33,6 +33,7 @@ def test_snippets_run(page, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_quickstart(capsys):
     runpy.run_path(str(ROOT / "examples/quickstart.py"))
 

@@ -94,6 +94,13 @@ def test_any_type_gives_the_fit_of_its_values(dtype):
     assert_alike(jaxlm.fit(X, y), jaxlm.fit(X.astype(float), y), rtol=0)
 
 
+def test_results_cannot_be_changed_in_place():
+    X, y = problem()
+    for result in (jaxlm.fit(X, y), jaxlm.fit_chunks([(X, y)])):
+        with pytest.raises(ValueError, match="read-only"):
+            result.coef[0] = 0
+
+
 def test_threads_get_their_own_answers_and_leave_the_settings_alone():
     expected = [fit(*draw(seed)).pvalue for seed in SEEDS]
 
@@ -108,6 +115,7 @@ def test_threads_get_their_own_answers_and_leave_the_settings_alone():
     assert not any(settings)
 
 
+@pytest.mark.slow
 def test_thousands_of_calls_keep_no_memory():
     X, y = problem()
 

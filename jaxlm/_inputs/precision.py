@@ -80,7 +80,7 @@ def is_brief(dtype: DTypeLike, args: Any) -> bool:
 def run_brief(function: Callable[..., T], *args: Any, **options: Any) -> T:
     """`run` in float64, where `is_brief` holds and the work follows the arguments' size."""
     with jax.core.eval_context(), jax.enable_x64(True):
-        return packing.call(function, args, options)
+        return _frozen(packing.call(function, args, options))
 
 
 def run_sized(
@@ -147,8 +147,15 @@ def on_host(function: Callable[..., T], *args: Any, **options: Any) -> T:
 def deliver(results: T, dtype: DTypeLike) -> T:
     """NumPy results of an eager job, in the kind of array that `run` would give."""
     if dtype == np.float64 and not jax.config.read("jax_enable_x64"):
-        return results
+        return _frozen(results)
     return jax.device_put(results)
+
+
+def _frozen(results: T) -> T:
+    """Read-only, like JAX's own: a result's later statistics are computed from these."""
+    for array in jax.tree.leaves(results):
+        array.setflags(write=False)
+    return results
 
 
 def _needs_scope(dtype: DTypeLike, args: Any) -> bool:

@@ -162,6 +162,7 @@ def test_a_failed_member_reaches_a_gradient_only_if_it_is_used(x64):
     assert np.isnan(gradient(x, 2)).any()
 
 
+@pytest.mark.slow
 def test_a_dose_of_zero_is_the_limit_of_small_ones():
     dose = np.r_[0, 0, np.geomspace(0.1, 100, 10)]
     response = 100 / (1 + (dose / 3) ** 0.7) + 10 * (y - 5 * np.exp(-0.7 * x))

@@ -12,6 +12,7 @@ GROUP = np.arange(40) % 3
 DUMMIES = np.eye(3)[GROUP]
 
 
+@pytest.mark.slow
 def test_redundant_rows_lower_the_df_and_contradictory_ones_give_nan():
     fit = jaxlm.fit(X * [1, 1e9, 1e-9, 1], y)
     A = np.array([[0, 0.1, 0, 0.7], [0, 0, 0.3, 0]])
@@ -78,6 +79,7 @@ def test_a_fixed_coefficient_has_no_error():
     assert (under.rank, under.df_resid) == (2, 38)
 
 
+@pytest.mark.slow
 def test_one_bad_member_spoils_no_other():
     Xs, ys = problem((4,), 40, 4)
     weights = np.ones((4, 40))
@@ -134,6 +136,7 @@ def test_clusters_cannot_test_their_own_dummies_or_more_than_their_count(dtype):
     assert np.isnan(jaxlm.fit(dtype(X), dtype(y), clusters=0 * GROUP).pvalue).all()
 
 
+@pytest.mark.slow
 def test_cluster_labels_may_be_text_or_missing():
     names = [np.nan, *("abcde" * 8)[1:]]
 

@@ -143,6 +143,7 @@ def test_a_batch_has_a_length_and_an_end():
         len(fit[0])
 
 
+@pytest.mark.slow
 def test_a_shared_design_is_stored_once():
     X, Y = problem(n=60, p=20, q=500)
     Y[3] = np.nan

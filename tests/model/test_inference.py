@@ -127,6 +127,7 @@ def test_vif():
     close(jaxlm.vif(X + np.array([0, 1e5, 0, 0])), [np.nan, *R["plain"]["vif"]])
 
 
+@pytest.mark.slow
 def test_power():
     design, coef = jaxlm.add_intercept([0, 1] * 8), np.c_[np.ones(4), [-0.5, 0, 1, 3]]
 
@@ -193,6 +194,7 @@ def test_many_responses_are_laid_out_like_y(monkeypatch):
 
 @pytest.mark.parametrize("q", [1, 9])
 @pytest.mark.sweep
+@pytest.mark.slow
 def test_a_tiny_overall_statistic_keeps_its_digits(q):
     noise = y - X @ np.linalg.lstsq(X, y)[0]
     signal = 1e-6 * (X[:, 1] - X[:, 1].mean())
@@ -204,6 +206,7 @@ def test_a_tiny_overall_statistic_keeps_its_digits(q):
     assert_allclose(fit.r_squared, ratio / (1 + ratio), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_hypothesis_of_many_rows():
     X, y = problem(n=200, p=70)
 

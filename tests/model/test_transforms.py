@@ -65,6 +65,7 @@ def test_traced_gaps_and_negative_weights():
     assert np.isnan(fit.coef[1]).all()
 
 
+@pytest.mark.slow
 def test_a_traced_index_and_level():
     fit = jaxlm.fit(*problem((3,)))
 
