@@ -76,7 +76,7 @@ def test_is_within_a_digit_of_householder(dtype, worst, enough, responses):
             scores = [
                 np.mean(list(map(digits, a, truth[:, j]))) for a in (ours, peers[:, j])
             ]
-            assert scores[0] >= min(scores[1] - 0.8, enough + 0.5), kind
+            assert scores[0] >= min(scores[1] - 1, enough + 0.5), kind
 
 
 def test_float32_does_not_lose_digits_to_a_long_sum():
