@@ -89,6 +89,8 @@ def anywhere(flags: Array) -> Bool[Array, ""]:
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
     if not 0 < a.shape[axis] <= _SHORT_SUM:
+        if jax.typeof(a).sharding.mesh.auto_axes:
+            return a.sum(axis)  # The only kind that XLA can split over devices.
         # XLA hands a plain sum to a threaded library, which is slow to start.
         return lax.reduce(a, np.zeros((), a.dtype), lambda x, y: x - (-y), [axis])
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
