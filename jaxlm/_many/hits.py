@@ -197,7 +197,7 @@ def _finish(found: Any, df: np.ndarray, limit: float) -> Hits:
 
     def tests(block: Any) -> list[Any]:
         fields = ("tvalue", "pvalue", "log_pvalue")
-        return [precision.on_host(scanning.test, *block, df, field=f) for f in fields]
+        return [precision.on_host(scanning.t_field, *block, df, field=f) for f in fields]
 
     tvalue, pvalue, log_pvalue = blocks.in_blocks(tests, (coef, stderr), _TESTS_AT_ONCE)
     kept = np.flatnonzero(

@@ -58,7 +58,7 @@ class Scan:
 
     def _test(self, field: str) -> Array:
         arrays = self.coef, self.stderr, self._df
-        return precision.remembered(self, field, test, *arrays, field=field)
+        return precision.remembered(self, field, t_field, *arrays, field=field)
 
     def __repr__(self) -> str:
         return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})
@@ -108,7 +108,7 @@ def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, .
 
 
 @partial(jax.jit, static_argnames="field")
-def test(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
+def t_field(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
     """One field of the t tests. An exact fit's coefficient is 0 if it is only rounding."""
     exact, undefined = stderr == 0, jnp.isnan(stderr) | ((stderr == 0) & (coef == 0))
     t = jnp.where(undefined, 0, coef) / jnp.where(exact | undefined, 1, stderr)
