@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxlm._formula.sample import Rows, Sample
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls, precision
 from jaxlm._many import blocks, groups, streams
 from jaxlm._many.partition import Block, Partition
 from jaxlm._many.pipeline import overlap, progress
@@ -65,7 +65,7 @@ def undefined(sample: Sample, fit: Estimates) -> np.ndarray:
 
 def dependent(design: Any) -> np.ndarray:
     """The columns that take part in an exact dependence."""
-    return precision.on_host(_inestimable, design, np.eye(design.aliased.shape[-1]))
+    return calls.on_host(_inestimable, design, np.eye(design.aliased.shape[-1]))
 
 
 def at_rows(method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndarray) -> T:
@@ -88,9 +88,7 @@ def influence(sample: Sample, fit: Estimates) -> Influence:
 
     def step(block: Block) -> Influence:
         arrays = block.gather(X), block.gather(sample.y), block.weights(sample.weights)
-        return precision.on_host(
-            diagnostics.measure, blocks.take(fits, block.members), *arrays
-        )
+        return calls.on_host(diagnostics.measure, blocks.take(fits, block.members), *arrays)
 
     return _partition(sample).per_row(step, (X.shape[1] + 1) * sample.y[0].size)
 

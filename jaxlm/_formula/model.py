@@ -14,7 +14,7 @@ from jaxlm._formula import fitting, pictures, reports, restrictions, terms, vari
 from jaxlm._formula.frames import Frame
 from jaxlm._formula.sample import Sample, read_weights
 from jaxlm._formula.tables import Tables
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import calls, checks
 from jaxlm._model.job import read_covariance
 from jaxlm._model.outcomes import FTest
 from jaxlm._model.result import Fit
@@ -62,7 +62,7 @@ class Model:
         )
         self._tables = Tables(frame.library, frame.index, sample.grouping, sample.responses)
         self._estimates = fitting.estimate(sample, covariance)
-        estimates = precision.deliver(self._estimates, np.float64)
+        estimates = calls.deliver(self._estimates, np.float64)
         self.fit = Fit(estimates, bool(sample.responses), weights is not None, covariance)
 
     @property

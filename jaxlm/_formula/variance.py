@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxlm._formula import fitting
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._many import blocks
 from jaxlm._model.estimates import Estimates
 from jaxlm._numerics import snedecor
@@ -162,7 +162,7 @@ def _f_tests(
     )
     pvalue = np.where(f == np.inf, 0, np.nan)
     tails = blocks.in_blocks(
-        lambda some: precision.on_host(_log_tail, *some), problems, _TESTS_AT_ONCE
+        lambda some: calls.on_host(_log_tail, *some), problems, _TESTS_AT_ONCE
     )
     pvalue[finite] = np.exp(tails)
     return {"fstatistic": f, "pvalue": pvalue}

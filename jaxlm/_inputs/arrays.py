@@ -34,9 +34,12 @@ def real_array(name: str, value: ArrayLike) -> AnyArray:
             f"data. Pass `{name}.todense()`."
         )
     array = value if isinstance(value, Array) else _from_host(name, value)
-    dtype = array.dtype
-    if not any(jnp.issubdtype(dtype, k) for k in (np.floating, np.integer, np.bool_)):
-        raise _not_real(name, getattr(dtype, "kind", ""), f"dtype {dtype}")
+    dtype, kind = array.dtype, getattr(array.dtype, "kind", "")
+    # NumPy does not know the kind of JAX's own types, such as bfloat16.
+    if kind not in tuple("biuf") and (
+        kind in _REMEDIES or not jnp.issubdtype(dtype, np.number)
+    ):
+        raise _not_real(name, kind, f"dtype {dtype}")
     return array
 
 
@@ -91,6 +94,8 @@ def check_same_rows(**values: ArrayLike) -> None:
 
 
 def _from_host(name: str, value: ArrayLike) -> AnyArray:
+    if type(value) is np.ndarray and value.dtype != object:
+        return value
     try:
         # `asarray` would drop the masks of a list's members.
         listed = isinstance(value, list | tuple) and any(map(np.ma.isMaskedArray, value))

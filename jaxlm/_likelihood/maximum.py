@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls, precision
 from jaxlm._inputs.arrays import real_array, traced_call
 from jaxlm._model.estimates import nan_where
 from jaxlm._numerics import control, implicit
@@ -94,11 +94,11 @@ def maximize_likelihood(
     fixed = tuple(None if _is_data(a) else a for a in leaves)
     data = [a for a in traced if a is not None and a.ndim] or jax.tree.leaves(init)
     dtype = precision.working_dtype(*data, others=(init, traced))
-    init = jax.tree.map(lambda a: precision.cast(a, dtype), init)
+    init = precision.cast(init, dtype)
     traced = jax.tree.map(
         lambda a: precision.cast(a, dtype if a.dtype.kind == "f" else a.dtype), traced
     )
-    return precision.run(
+    return calls.run_long(
         _maximize, dtype, _Call(loglik, optimizer, structure, fixed, dtype), init, traced
     )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, checks, precision
+from jaxlm._inputs import arguments, calls, checks, precision
 from jaxlm._inputs.arrays import (
     AnyArray,
     ArrayLike,
@@ -158,8 +159,11 @@ class Problem(NamedTuple):
 
     def solve(self, function: Callable[..., T], **options: Any) -> T:
         """`function(model, dataset, *parameters)` for each fit, compiled."""
-        key = function, self.model, self.dtype, tuple(options.items())
-        return precision.call(_each_fit, self.dtype, key, *self.arrays)
+        task = function, self.model, self.dtype, tuple(options.items())
+        run = calls.run_long if self.model.function else calls.run
+        return run(
+            _each_fit, self.dtype, *precision.cast(self.arrays, self.dtype), task=task
+        )
 
 
 def over_batch(
@@ -195,10 +199,11 @@ def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None
         return True  # It cannot take a matrix. Any other fault shows again in the call.
 
 
-def _compute(
-    key: Any, X: Array, y: Array | None, weights: Array | None, *parameters: Array
+@partial(jax.jit, static_argnames="task")
+def _each_fit(
+    X: Array, y: Array | None, weights: Array | None, *parameters: Array, task: Any
 ) -> Any:
-    function, model, dtype, options = key
+    function, model, dtype, options = task
     y = jnp.zeros(X.shape[:-1]) if y is None else y
     weights = jnp.ones(X.shape[-2]) if weights is None else weights
     data = by_response(X, y, weights) if y.ndim == X.ndim else (X, y, weights)
@@ -208,6 +213,3 @@ def _compute(
 
     arrays = tuple(a.astype(dtype) for a in (*data, *parameters))
     return over_batch(one, arrays, (2, 1, 1, 1, 0)[: len(arrays)])
-
-
-_each_fit = jax.jit(_compute, static_argnums=0)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._many.pipeline import overlap
 from jaxlm._numerics import from_triangles, tuning
 from jaxlm._numerics.engine import Solution
@@ -82,9 +82,7 @@ def solve(triangle: Triangle, dtype: np.dtype, centred: bool = True) -> Solution
 
 def _solve_few(triangle: Triangle, dtype: np.dtype, centred: bool, size: int) -> Solution:
     def attempt(some: Triangle, thorough: bool) -> tuple[Solution, Any]:
-        step = partial(
-            precision.on_host, from_triangles.solve, dtype=dtype, thorough=thorough
-        )
+        step = partial(calls.on_host, from_triangles.solve, dtype=dtype, thorough=thorough)
         return in_blocks(lambda block: step(block, np.bool_(centred)), some, size)
 
     solution, unclear = attempt(triangle, False)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
 from jaxlm._many import blocks, streams
 from jaxlm._many.pipeline import overlap, progress
@@ -51,9 +51,7 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     # JAX's counts would overflow at its default precision.
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
-    estimates = precision.deliver(
-        reader.layout.estimates(blocks.solve(triangle, dtype)), dtype
-    )
+    estimates = calls.deliver(reader.layout.estimates(blocks.solve(triangle, dtype)), dtype)
     return Fit(estimates, reader.layout.many, reader.weighted, None)
 
 
@@ -154,7 +152,7 @@ class _Block:
         if X.ndim == 2 and 0 < Y.shape[-1] <= X.shape[-1]:
             plain = self.data._replace(weights=None) if (weights == 1).all() else self.data
             step = quick_triangles.reduce
-            triangle, accurate = precision.on_host(step, plain, tuning.default())
+            triangle, accurate = calls.on_host(step, plain, tuning=tuning.default())
             if accurate:
                 return triangle
         triangle = streams.reduce(self.data)

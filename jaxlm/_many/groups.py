@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
 from jaxlm._inputs.labels import number_labels, sort_labels
 from jaxlm._many import blocks
@@ -72,7 +72,7 @@ def fit_groups(
             'or leave them out with missing="drop".'
         )
     estimates = solve_groups(job, Partition.of(codes, len(labels)))
-    return labels, job.finish(precision.deliver(estimates, job.plan.dtype))
+    return labels, job.finish(calls.deliver(estimates, job.plan.dtype))
 
 
 def solve_groups(job: Job, partition: Partition, centred: bool = True) -> Estimates:
@@ -82,7 +82,7 @@ def solve_groups(job: Job, partition: Partition, centred: bool = True) -> Estima
 
     def reduce(block: Block) -> Triangle:
         arrays = block.gather(job.X), block.gather(job.y), block.weights(job.weights)
-        return precision.on_host(_reduce, *arrays, layout=layout, drop=job.plan.drop)
+        return calls.on_host(_reduce, *arrays, layout=layout, drop=job.plan.drop)
 
     reduced = partition.per_group(reduce, _width(job, layout.separate))
     fit = layout.estimates(blocks.solve(reduced, job.plan.dtype, centred))
@@ -100,7 +100,7 @@ def with_sandwich(fit: Estimates, job: Job, partition: Partition) -> Estimates:
         arrays = map(block.gather, map(np.asarray, (job.X, job.y)))
         weights = block.weights(None if job.weights is None else np.asarray(job.weights))
         some = blocks.take(fit, block.members)
-        return precision.on_host(_sandwich, some, *arrays, weights, clusters, kind=job.cov)
+        return calls.on_host(_sandwich, some, *arrays, weights, clusters, kind=job.cov)
 
     if job.cov is None:
         return fit

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls, precision
 from jaxlm._inputs.arrays import ArrayLike, check_eager, real_array
 from jaxlm._many import blocks, scanning
 from jaxlm._many.pipeline import overlap, progress
@@ -103,11 +103,14 @@ def scan_hits(
         max(m, 1), min(_CANDIDATE_BYTES // (4 * n + 1) + 8, _MOST_CANDIDATES)
     )
     few = min(width, _SURVIVORS_AT_ONCE)
-    run = partial(precision.kept_on_device, dtype)
     log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)), dtype)
-    design, df, least = run(_prepare, precision.cast(X, dtype), log_limit, Plan.of(dtype))
+    design, df, least = calls.step(
+        _prepare, dtype, precision.cast(X, dtype), log_limit, Plan.of(dtype)
+    )
     panels = {
-        first: run(_panel, design, _columns(Y, slice(first, first + height), height, dtype))
+        first: calls.step(
+            _panel, dtype, design, _columns(Y, slice(first, first + height), height, dtype)
+        )
         for first in range(0, Y.shape[1], height)
     }
     # Loose, so that rounding in the quantile loses no hit. The p-values then decide.
@@ -118,12 +121,16 @@ def scan_hits(
         block, found = G[:, start : start + width], []
         rough = _columns(block, slice(None), width, np.float32)
         for first, panel in panels.items():
-            flags = np.asarray(run(_screen, panel.probes, rough, cosine, q=height))
+            flags = np.asarray(
+                calls.step(_screen, dtype, panel.probes, rough, cosine, q=height)
+            )
             survivors = np.flatnonzero(flags[: block.shape[1]])
             for i in range(0, len(survivors), few):
                 some = survivors[i : i + few]
                 columns = _columns(block, some, few, dtype)
-                result = run(_exact, design, panel.responses, columns, least_t)
+                result = calls.step(
+                    _exact, dtype, design, panel.responses, columns, least_t
+                )
                 near, coef, stderr = map(np.asarray, result)
                 at = np.unravel_index(np.flatnonzero(near), near.shape)
                 found.append((first + at[0], start + some[at[1]], coef[at], stderr[at]))
@@ -133,7 +140,7 @@ def scan_hits(
     found = [(*np.zeros((2, 0), int), *np.zeros((2, 0), dtype))]
     for some in progress(overlap(step, starts), "scan", len(starts)):
         found += [blocks.join(some)] if some else []
-    return precision.deliver(_finish(blocks.join(found), np.asarray(df), limit), dtype)
+    return calls.deliver(_finish(blocks.join(found), np.asarray(df), limit), dtype)
 
 
 def _read_limit(value: ArrayLike) -> float:
@@ -197,7 +204,7 @@ def _finish(found: Any, df: np.ndarray, limit: float) -> Hits:
 
     def tests(block: Any) -> list[Any]:
         fields = ("tvalue", "pvalue", "log_pvalue")
-        return [precision.on_host(scanning.t_field, *block, df, field=f) for f in fields]
+        return [calls.on_host(scanning.t_field, *block, df, field=f) for f in fields]
 
     tvalue, pvalue, log_pvalue = blocks.in_blocks(tests, (coef, stderr), _TESTS_AT_ONCE)
     kept = np.flatnonzero(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import digamma, logsumexp, polygamma
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._model.estimates import Estimates, Posterior
 from jaxlm._model.result import Fit
 from jaxlm._numerics import control
@@ -49,7 +49,7 @@ def moderate(fit: Fit) -> Fit:
             "Pass `fit(X, Y)`, with a column of `Y` for each response."
         )
     fit._need_equal_variances("`moderate`", "Use its tests as they are")
-    posterior = precision.run(_posterior, fit.coef.dtype, fit._estimates)
+    posterior = calls.run(_posterior, fit.coef.dtype, fit._estimates)
     return dataclasses.replace(fit, _estimates=fit._estimates._replace(posterior=posterior))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import scipy.special
 from jax import Array, lax
 
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
 
 if TYPE_CHECKING:
@@ -50,11 +50,12 @@ def adjust_pvalues(
             "these are logarithms, pass their `exp`."
         )
     if is_traced(p, n) or (isinstance(p, Array) and jax.default_backend() != "cpu"):
-        return precision.call(
-            _compiled, dtype, p, tests, method=method, axis=axis, dtype_=dtype
+        arrays = precision.cast((p, tests), dtype)
+        return calls.run_long(
+            _compiled, dtype, *arrays, method=method, axis=axis, dtype=dtype
         )
     # NumPy sorts ten times as fast as XLA does on a CPU.
-    return precision.deliver(_adjust(np.asarray(p, dtype), tests, method, axis, np), dtype)
+    return calls.deliver(_adjust(np.asarray(p, dtype), tests, method, axis, np), dtype)
 
 
 def _read_axis(axis: Any, shape: tuple[int, ...]) -> int:
@@ -81,11 +82,11 @@ def _read_tests(n: Any, p: AnyArray, axis: int) -> np.ndarray:
     return np.asarray(count, float)
 
 
-@partial(jax.jit, static_argnames=("method", "axis", "dtype_"))
+@partial(jax.jit, static_argnames=("method", "axis", "dtype"))
 def _compiled(
-    p: Array, n: Array | None, *, method: str, axis: int, dtype_: np.dtype
+    p: Array, n: Array | None, *, method: str, axis: int, dtype: np.dtype
 ) -> Array:
-    p = jnp.where((p >= 0) & (p <= 1), p.astype(dtype_), jnp.nan)
+    p = jnp.where((p >= 0) & (p <= 1), p.astype(dtype), jnp.nan)
     return _adjust(p, n, method, axis, jnp)
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, checks, precision
+from jaxlm._inputs import arguments, calls, checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows, is_traced
 from jaxlm._many.pipeline import progress
 from jaxlm._many.projection import Projection
@@ -114,9 +114,8 @@ def permutation_test(
             f"`draws` is {draws}. Pass from 1 to {_MOST_DRAWS:,}, such as 9999."
         )
     dtype = precision.working_dtype(X, Y, others=(key, c))
-    run = partial(precision.kept_on_device, dtype)
-    arrays = (precision.cast(a, dtype) for a in (X, Y, c.reshape(-1)))
-    statistic, null = run(_prepare, *arrays, Plan.of(dtype, X, Y))
+    arrays = precision.cast((X, Y, c.reshape(-1)), dtype)
+    statistic, null = calls.step(_prepare, dtype, *arrays, Plan.of(dtype, X, Y))
 
     work = max(Y.size * X.shape[-1], 256 * X.shape[-2], 1)
     most = draws if is_traced(key, null) else max(int(_WORK_PER_STEP / work), 32)
@@ -125,9 +124,9 @@ def permutation_test(
     for step in progress(range(steps), "draws", steps):
         start, end = step * size, min((step + 1) * size, draws)
         counts = jax.block_until_ready(
-            run(_count, key, null, counts, start, end, size=size)
+            calls.step(_count, dtype, key, null, counts, start, end, size=size)
         )
-    return precision.run(_finish, dtype, statistic, counts, draws)
+    return calls.run_long(_finish, dtype, statistic, counts, draws)
 
 
 @partial(jax.jit, static_argnums=3)

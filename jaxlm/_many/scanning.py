@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._display import tables
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_array
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.estimates import nan_where, sqrt
@@ -58,7 +58,7 @@ class Scan:
 
     def _test(self, field: str) -> Array:
         arrays = self.coef, self.stderr, self._df
-        return precision.remembered(self, field, t_field, *arrays, field=field)
+        return calls.remembered(self, field, t_field, *arrays, field=field)
 
     def __repr__(self) -> str:
         return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})
@@ -89,7 +89,8 @@ def scan(
     """
     X, Y, candidates = read(X, Y, candidates)
     dtype = precision.working_dtype(X, Y, candidates)
-    return precision.call(_scan, dtype, Plan.of(dtype, X), X, Y, candidates)
+    arrays = precision.cast((X, Y, candidates), dtype)
+    return calls.run(_scan, dtype, *arrays, plan=Plan.of(dtype, X))
 
 
 def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, ...]:
@@ -155,8 +156,8 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
     return control.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
 
 
-@partial(jax.jit, static_argnums=0)
-def _scan(plan: Plan, X: Array, Y: Array, candidates: Array) -> Scan:
+@partial(jax.jit, static_argnames="plan")
+def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
     def one(X: Array, Y: Array, G: Array) -> Scan:
         design = Projection.of(solve_design(X, plan), X)
         result = pairs(

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import jax
 import jax.numpy as jnp
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._many import blocks
 from jaxlm._numerics import triangles
 from jaxlm._numerics.rows import Data
@@ -21,7 +21,7 @@ def block_rows(p: int, q: int) -> int:
 
 def reduce(block: Data) -> Triangle:
     """The triangle of a block of float64 rows."""
-    return precision.on_host(_reduce, block, drop=False)
+    return calls.on_host(_reduce, block, drop=False)
 
 
 def merge_all(parts: Iterable[Triangle]) -> Triangle:
@@ -38,7 +38,7 @@ def merge_all(parts: Iterable[Triangle]) -> Triangle:
 
 
 def _merge(a: Triangle, b: Triangle) -> Triangle:
-    return precision.on_host(_merge_pair, a, b)
+    return calls.on_host(_merge_pair, a, b)
 
 
 @jax.jit

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from jax import Array
 
-from jaxlm._inputs import precision
+from jaxlm._inputs import calls
 from jaxlm._model import statistics
 from jaxlm._model.estimates import Estimates
 
@@ -123,4 +123,4 @@ class Attributes:
         return self._statistic(statistics.min_norm_coef)
 
     def _statistic(self, formula: Callable[..., Array]) -> Array:
-        return precision.remembered(self, formula.__name__, formula, self._estimates)
+        return calls.remembered(self, formula.__name__, formula, self._estimates)

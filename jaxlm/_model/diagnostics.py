@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm._inputs import checks, precision
+from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates, nan_where
@@ -55,7 +55,8 @@ def influence(
     check_same_rows(X=X, y=y, weights=weights)
     X, y, weights = checks.read_data(X, y, weights)
     dtype = precision.working_dtype(X, y, weights=weights)
-    return precision.call(_influence, dtype, Plan.of(dtype, X, y, weights), X, y, weights)
+    arrays = precision.cast((X, y, weights), dtype)
+    return calls.run(_influence, dtype, *arrays, plan=Plan.of(dtype, *arrays))
 
 
 def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
@@ -74,11 +75,11 @@ def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
     """
     X = checks.read_design(X)
     dtype = precision.working_dtype(X)
-    return precision.call(_vif, dtype, Plan.of(dtype, X), X)
+    return calls.run(_vif, dtype, precision.cast(X, dtype), plan=Plan.of(dtype, X))
 
 
-@partial(jax.jit, static_argnums=0)
-def _influence(plan: Plan, X: Array, y: Array, weights: Array | None) -> Influence:
+@partial(jax.jit, static_argnames="plan")
+def _influence(X: Array, y: Array, weights: Array | None, *, plan: Plan) -> Influence:
     return measure(solve(X, y, weights, plan), X, y, weights)
 
 
@@ -130,8 +131,8 @@ def _rss_without(rows: Residuals, one: Array) -> Array:
     return jnp.where(one, 0, rows.weights * residuals**2).sum(-1, keepdims=True)
 
 
-@partial(jax.jit, static_argnums=0)
-def _vif(plan: Plan, X: Array) -> Array:
+@partial(jax.jit, static_argnames="plan")
+def _vif(X: Array, *, plan: Plan) -> Array:
     fit, failed = solve_design(X, plan).harmless()
     design, X = fit.design, jnp.where(jnp.isfinite(X), fit.cast(X), 0)
     centre = design.has_constant[..., None, None]

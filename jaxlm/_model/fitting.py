@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, P
 
-from jaxlm._inputs import precision, sharding
+from jaxlm._inputs import brief, calls, precision, sharding
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
 from jaxlm._inputs.sharding import Placement
 from jaxlm._model import robust, statistics
@@ -66,26 +66,21 @@ def fit(
     plan = job.plan
     if axis_name is not None:
         plan = plan.over_rows(sharding.check_axis_name(axis_name, clusters))
-    data = job.X, job.y, job.weights
-    if precision.is_brief(plan.dtype, (job.clusters, data)):
-        arrays = (a if a is None else np.asarray(a, np.float64) for a in data)
-        estimates, table = precision.run_brief(
-            _with_table, job.clusters, *arrays, plan=plan, cov=job.cov
-        )
-        precision.remember(result := job.finish(estimates), table)
-        return result
-    if placement := Placement.of(*data):
-        # A cluster may span devices, so then the rows are gathered.
-        placement = placement if clusters is None else placement._replace(rows=None)
+    placement = Placement.of(job.X, job.y, job.weights)
+    if placement:
         # A result that stays on its devices cannot be float64 unless JAX's setting allows.
         plan = plan._replace(dtype=jax.dtypes.canonicalize_dtype(plan.dtype))
-        arrays = job.clusters, *precision.copies(data, plan.dtype)
-        return job.finish(
-            _fit_sharded(*arrays, placement=placement, plan=plan, cov=job.cov)
-        )
-    return job.finish(
-        precision.call(_fit, plan.dtype, job.clusters, *data, plan=plan, cov=job.cov)
-    )
+    arrays = job.clusters, *precision.cast((job.X, job.y, job.weights), plan.dtype)
+    options = {"plan": plan, "cov": job.cov}
+    if placement:
+        # A cluster may span devices, so then the rows are gathered.
+        placement = placement if clusters is None else placement._replace(rows=None)
+        return job.finish(_fit_sharded(*arrays, placement=placement, **options))
+    if not brief.applies(arrays):
+        return job.finish(calls.run_long(_fit, plan.dtype, *arrays, **options))
+    estimates, table = calls.run(_with_table, plan.dtype, *arrays, **options)
+    calls.remember(result := job.finish(estimates), table)
+    return result
 
 
 def add_intercept(

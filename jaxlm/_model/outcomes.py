@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxlm._display import tables
-from jaxlm._inputs import arguments, precision
+from jaxlm._inputs import arguments, calls, precision
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._numerics.small import matmul, matvec, row_sum
 
@@ -115,7 +115,8 @@ class Region(Tabular):
         """
         point = real_array("point", point)
         arguments.check_point(point.shape, self.center.shape)
-        return precision.call(_contains, self.center.dtype, self, point)
+        dtype = self.center.dtype
+        return calls.run(_contains, dtype, self, precision.cast(point, dtype))
 
     def boundary(self, points: int = 200) -> Float[Array, "*batch points 2"]:
         """A closed curve around each region of two dimensions.
@@ -131,7 +132,7 @@ class Region(Tabular):
                 f"{self.center.shape[-1]}. Pass `conf_region` an `A` with two rows."
             )
         points = arguments.read_count("points", points)
-        return precision.run(_boundary, self.center.dtype, self, points=points)
+        return calls.run(_boundary, self.center.dtype, self, points=points)
 
 
 @jax.jit

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import arguments, checks, precision
+from jaxlm._inputs import arguments, calls, checks, precision
 from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
 from jaxlm._model.estimates import is_positive, nan_where
@@ -71,7 +71,9 @@ def power(
     arrays = coef, sigma, X, A, b, arguments.read_probability("alpha", alpha, 0.05)
     dtype = precision.working_dtype(X, others=arrays)
     options = {"alternative": alternative, "known_sigma": bool(known_sigma)}
-    return precision.call(_power, dtype, Plan.of(dtype, X), *arrays, **options)
+    arrays = precision.cast(arrays, dtype)
+    run = calls.run_long if batch else calls.run
+    return run(_power, dtype, *arrays, plan=Plan.of(dtype, X), **options)
 
 
 def simulate(
@@ -103,9 +105,8 @@ def simulate(
     arguments.check_sigma(sigma, zero=True)
     shape = (*batch, X.shape[-2], arguments.read_count("draws", draws))
     dtype = precision.working_dtype(X, others=(key, coef, sigma))
-    return precision.call(
-        _simulate, dtype, key, coef, sigma, X, shape=shape, precision=dtype
-    )
+    arrays = precision.cast((coef, sigma, X), dtype)
+    return calls.run_long(_simulate, dtype, key, *arrays, shape=shape, dtype=dtype)
 
 
 def _read_model(
@@ -132,7 +133,7 @@ def _read_model(
 
 @partial(jax.jit, static_argnames=("plan", "alternative", "known_sigma"))
 def _power(
-    plan: Plan, *arrays: Array, alternative: str, known_sigma: bool
+    *arrays: Array, plan: Plan, alternative: str, known_sigma: bool
 ) -> Float[Array, "*batch"]:
     coef, sigma, X, A, b, alpha = (a.astype(plan.dtype) for a in arrays)
     fit = solve_design(X, plan)
@@ -159,12 +160,10 @@ def _power(
     return nan_where(undefined, chance)
 
 
-@partial(jax.jit, static_argnames=("shape", "precision"))
+@partial(jax.jit, static_argnames=("shape", "dtype"))
 def _simulate(
-    key: Array, *arrays: Array, shape: tuple[int, ...], precision: np.dtype
+    key: Array, *arrays: Array, shape: tuple[int, ...], dtype: np.dtype
 ) -> Float[Array, "*batch n draws"]:
-    coef, sigma, X = (a.astype(precision) for a in arrays)
-    noise = nan_where(sigma < 0, sigma)[..., None, None] * jax.random.normal(
-        key, shape, precision
-    )
-    return matvec(X, coef)[..., None] + noise
+    coef, sigma, X = (a.astype(dtype) for a in arrays)
+    noise = jax.random.normal(key, shape, dtype)
+    return matvec(X, coef)[..., None] + nan_where(sigma < 0, sigma)[..., None, None] * noise

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jaxlm._display import summary
-from jaxlm._inputs import arguments, checks, precision
+from jaxlm._inputs import arguments, calls, checks, precision
 from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
 from jaxlm._model import (
@@ -336,14 +336,12 @@ class Fit(Attributes):
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
         dtype = self.coef.dtype
-        copies = precision.copies(arrays, dtype)
-        return precision.run_sized(method, dtype, self._estimates, *copies, **options)
+        copies = precision.cast(arrays, dtype)
+        return calls.run(method, dtype, self._estimates, *copies, **options)
 
     def _report(self) -> tuple[summary.Table, summary.Overall | None]:
         """What a summary shows, from one program: each has its cost in compiling."""
-        table, test = jax.tree.map(
-            np.asarray, precision.run_sized(_report, self.coef.dtype, self)
-        )
+        table, test = jax.tree.map(np.asarray, calls.run(_report, self.coef.dtype, self))
         fields = summary.Overall._fields
         return table, test and summary.Overall(*(float(getattr(test, f)) for f in fields))
 
