@@ -21,6 +21,8 @@ from jaxlm._model.fitting import add_intercept, fit
 from jaxlm._model.planning import power, simulate
 from jaxlm._model.result import Fit
 
+__version__ = "0.2.1"
+
 __all__ = [
     "Fit",
     "add_intercept",

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.special
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm, to_rgba
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
 
@@ -83,8 +84,10 @@ def diagnostics(points: Points, rank: int, title: str) -> Figure:
     return figure
 
 
-def curves(series: Sequence[Series], labels: Labels, ticks: Sequence[str] | None) -> Figure:
-    """With `ticks`, the axis holds categories, each with an estimate and interval."""
+def curves(
+    series: Sequence[Series], labels: Labels, ticks: Sequence[str] | None, dates: bool
+) -> Figure:
+    """With `ticks`, the axis holds categories; with `dates`, days from 1970."""
     figure, axes = plt.subplots(figsize=(7, 4.8), layout="constrained")
     handles = []
     for i, each in enumerate(series):
@@ -103,6 +106,9 @@ def curves(series: Sequence[Series], labels: Labels, ticks: Sequence[str] | None
             handles += axes.plot(beside, each.fit, "D", color=colour)
     if ticks is not None:
         axes.set_xticks(range(len(ticks)), ticks, rotation=90 * (len(ticks) > 8), **_PLAIN)
+    elif dates:
+        axes.xaxis.set_major_locator(locator := AutoDateLocator())
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     axes.set_xlabel(labels.x, **_PLAIN)
     axes.set_ylabel(labels.y, **_PLAIN)
     axes.set_title(_shortened(labels.title), fontsize="medium", **_PLAIN)

@@ -93,7 +93,8 @@ def single(
         )
     if np.isnan(table.coef).any():
         lines.append(
-            'The data hold NaN or infinity. Drop such rows, as missing="drop" does NaN.'
+            'The data hold NaN or infinity. Give such rows weight 0, as missing="drop" '
+            "does."
         )
     elif np.isnan(table.rss):
         lines.append("The fit did not converge. Try another start, or fewer coefficients.")

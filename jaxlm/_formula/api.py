@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from jaxlm._inputs.arrays import check_eager
 from jaxlm._inputs.extras import require
 
 if TYPE_CHECKING:
@@ -45,12 +46,14 @@ def lm(
         (Intercept)         dose         sexm
                0.45         1.05         1.75
     """
+    columns = list(data.values()) if isinstance(data, Mapping) else None
+    check_eager("lm", "`fit`", columns, weights, clusters)
     require("`lm`", "formula", "formulaic", "narwhals", "pandas")
-    from jaxlm._formula.model import Model
+    from jaxlm._formula.model import fit
 
     caller = sys._getframe(1)
     names = ChainMap(dict(caller.f_locals), caller.f_globals)
-    return Model(formula, data, names, weights=weights, by=by, cov=cov, clusters=clusters)
+    return fit(formula, data, names, weights=weights, by=by, cov=cov, clusters=clusters)
 
 
 def anova(model: Model, *larger: Model) -> Any:
@@ -75,6 +78,6 @@ def anova(model: Model, *larger: Model) -> Any:
         2  Residuals   2    1.15    0.575         NaN     NaN
     """
     require("`anova`", "formula", "formulaic", "narwhals", "pandas")
-    from jaxlm._formula import variance
+    from jaxlm._formula.model import anova
 
-    return variance.analyse([model, *larger])
+    return anova(model, *larger)

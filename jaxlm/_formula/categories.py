@@ -123,7 +123,6 @@ def _level(x: Factor, which: Any) -> str:
     if which not in range(1, len(x.levels) + 1):
         raise ValueError(
             f"{which} is a position, but there are {len(x.levels)} levels. To name a "
-            "level, "
-            f'quote it: "{values.label(which)}"'
+            f'level, quote it: "{values.label(which)}"'
         )
     return x.levels[int(which) - 1]

@@ -2,7 +2,6 @@
 
 import ast
 import dataclasses
-import difflib
 import functools
 import re
 from collections.abc import Mapping
@@ -16,6 +15,7 @@ from jaxlm._formula.functions import CONSTANTS, FUNCTIONS
 from jaxlm._formula.operators import OPERATORS
 from jaxlm._formula.syntax import Expression
 from jaxlm._formula.values import Factor, Matrix, Value
+from jaxlm._inputs.checks import nearest
 
 Memory = dict[tuple[ast.AST, str], Any]
 
@@ -132,16 +132,14 @@ class Evaluation:
         self, node: ast.Call, name: str, args: list[Any], named: dict[str, Any]
     ) -> Any:
         """A function of NumPy's or of the caller's, which gets plain arrays."""
-        label, function = (
-            self.expression.label,
-            self.memory.setdefault((node, "function"), self._find(name)),
-        )
+        label = self.expression.label
+        function = self.memory.setdefault((node, "function"), self._find(name))
         if not callable(function):
-            near = difflib.get_close_matches(name, FUNCTIONS, 1, 0.75)
+            near = nearest(name, FUNCTIONS, 0.75)
             raise ValueError(
                 f"`{label}` calls `{name}`, which is not a function of formulas or of "
                 "yours. "
-                + (f"Did you mean `{near[0]}`?" if near else "Compute it as a column.")
+                + (f"Did you mean `{near}`?" if near else "Compute it as a column.")
             )
         if self.memory.get((node, "pools")):
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -71,7 +72,7 @@ def dependent(design: Any) -> np.ndarray:
 def at_rows(method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndarray) -> T:
     """`method(fit, X, *per_row)`, each row under the fit of its group."""
     arrays = rows.matrix(), *per_row
-    width = fit.coef.shape[-1] * (fit.coef.shape[-2] if fit._many else 1)
+    width = fit.coef.shape[-1] * math.prod(fit.coef.shape[rows.groups is not None : -1])
     if rows.groups is None:
         size = min(blocks.block_rows(width), _NEW_ROWS_AT_ONCE)
         return blocks.in_blocks(lambda block: method(fit, *block), arrays, size)

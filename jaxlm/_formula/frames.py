@@ -1,6 +1,6 @@
 """Columns out of the caller's frame, and tables back into its library."""
 
-import difflib
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,14 +11,23 @@ import pandas as pd
 from jaxlm._formula import values
 from jaxlm._formula.values import Factor
 from jaxlm._inputs.arrays import check_same_rows
+from jaxlm._inputs.checks import nearest
+
+_TEXT = nw.String, nw.Categorical, nw.Enum
 
 
 class Frame:
-    """Reads each column once, when it is first asked for."""
+    """Reads each column once, when it is first asked for.
+
+    Attributes:
+        units: Whether each that was read as numbers held numbers, dates or durations.
+    """
 
     def __init__(self, argument: str, data: Any) -> None:
         self.argument, self.index = argument, None
         self._values: dict[str, np.ndarray | Factor] = {}
+        self._factors: dict[str, Factor] = {}
+        self.units: dict[str, str] = {}
         self._added: dict[str, pd.Series] = {}
         if isinstance(data, Mapping):
             self._source, self.nrows = _from_dict(argument, data)
@@ -47,16 +56,18 @@ class Frame:
 
     def __getitem__(self, name: str) -> np.ndarray | Factor:
         if name not in self._values:
-            column = self._column(name)
-            factor = _text(column) if isinstance(column, nw.Series) else None
-            self._values[name] = factor or values.read(_to_pandas(column).rename(name))
+            self._values[name] = self._read(name)
         return self._values[name]
 
     def factor(self, name: str) -> Factor:
         """A column as categories. Large integers and dates keep their own labels."""
-        column = self._column(name)
-        factor = _text(column) if isinstance(column, nw.Series) else None
-        return factor or values.categorise(_to_pandas(column, exact=True))
+        if name not in self._factors:
+            column = self._column(name)
+            factor = _text(column) if isinstance(column, nw.Series) else None
+            self._factors[name] = factor or values.categorise(
+                _to_pandas(column, exact=True)
+            )
+        return self._factors[name]
 
     def rows(self, names: Iterable[str], positions: np.ndarray) -> dict[str, Any]:
         """Some rows of some columns, in their own types, for `table`."""
@@ -76,11 +87,24 @@ class Frame:
                 "Pass the name of one column, or a value for each row."
             )
 
+    def _read(self, name: str) -> np.ndarray | Factor:
+        column = self._column(name)
+        if isinstance(column, nw.Series) and column.dtype in _TEXT:
+            return self.factor(name)
+        series = _to_pandas(column)
+        kind = pd.api.types.infer_dtype(series)
+        if kind == "string":
+            return dataclasses.replace(self.factor(name), kind="text")
+        if kind in values.UNITS and series.first_valid_index() is not None:
+            self.units[name] = values.UNITS[kind]
+        return values.read(series.rename(name))
+
     def _column(self, name: str) -> Any:
         if name not in self:
-            raise ValueError(
-                f"`{self.argument}` has no column `{name}`. {suggest(name, self.names)}"
-            )
+            remedy = suggest(name, self.names)
+            if self.argument == "new" and not nearest(name, self.names):
+                remedy = "Give it every column that the model reads."
+            raise ValueError(f"`{self.argument}` has no column `{name}`. {remedy}")
         column = (
             self._added[name] if name in self._added else self._source[self._keys[name]]
         )
@@ -93,10 +117,8 @@ class Frame:
 
 
 def suggest(name: str, names: list[str]) -> str:
-    lowered = {each.lower(): each for each in names}
-    near = difflib.get_close_matches(name.lower(), lowered, 1)
-    if near:
-        return f"Did you mean `{lowered[near[0]]}`?"
+    if near := nearest(name, names):
+        return f"Did you mean `{near}`?"
     shown = ", ".join(f"`{each}`" for each in names[:12]) + ", ..." * (len(names) > 12)
     return f"Use one of {shown}; a name with spaces or signs stands in backticks."
 
@@ -124,14 +146,7 @@ def table(library: Any, columns: Mapping[str, Any], index: pd.Index | None = Non
 def _from_dict(argument: str, data: Mapping[Any, Any]) -> tuple[dict[Any, pd.Series], int]:
     """A single value stands for a whole column of it."""
     check_same_rows(**{str(name): column for name, column in data.items()})
-    shapes = {
-        name: np.shape(a)
-        if hasattr(a, "shape")
-        else (len(a),)
-        if pd.api.types.is_list_like(a)
-        else ()
-        for name, a in data.items()
-    }
+    shapes = {name: _shape(a) for name, a in data.items()}
     n = next((shape[0] for shape in shapes.values() if shape), 1)
     for name, shape in shapes.items():
         if shape not in ((), (n,)):
@@ -142,10 +157,16 @@ def _from_dict(argument: str, data: Mapping[Any, Any]) -> tuple[dict[Any, pd.Ser
     return {k: values.as_series(a if shapes[k] else [a] * n) for k, a in data.items()}, n
 
 
+def _shape(column: Any) -> tuple[int, ...]:
+    if hasattr(column, "shape"):
+        return np.shape(column)
+    return (len(column),) if pd.api.types.is_list_like(column) else ()
+
+
 def _text(column: nw.Series) -> Factor | None:
     """Text and categories, coded by their own library, which is much faster."""
     dtype = column.dtype
-    if dtype not in (nw.String, nw.Categorical, nw.Enum):
+    if dtype not in _TEXT:
         return None
     arrow = column.implementation.is_pyarrow() and dtype == nw.Categorical
     if arrow:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, final
 
@@ -12,10 +11,12 @@ import numpy as np
 from jaxlm._display.documents import Text
 from jaxlm._formula import fitting, pictures, reports, restrictions, terms, variance
 from jaxlm._formula.frames import Frame
-from jaxlm._formula.sample import Sample, read_weights
+from jaxlm._formula.regression import Regression
+from jaxlm._formula.sample import Sample
 from jaxlm._formula.tables import Tables
-from jaxlm._inputs import calls, checks
+from jaxlm._inputs import checks
 from jaxlm._model.job import read_covariance
+from jaxlm._model.kinds import Kind
 from jaxlm._model.outcomes import FTest
 from jaxlm._model.result import Fit
 
@@ -31,9 +32,6 @@ class Model:
     Tables come in the frame's library. With `by` or `cbind`, they start with the `by`
     columns and `response`.
 
-    Attributes:
-        fit: The `Fit`: a batch over the groups, then the responses, if there are any.
-
     Examples:
         >>> data = {"y": [1, 3, 2, 5, None], "dose": [0, 1, 2, 3, 4]}
         >>> model = jaxlm.lm("y ~ dose", data)
@@ -41,49 +39,34 @@ class Model:
         ['(Intercept)', 'dose'] 1.1 [-0.1  0.8 -1.3  0.6  nan]
     """
 
-    def __init__(
-        self,
-        formula: str,
-        data: Any,
-        caller: Mapping[str, Any],
-        *,
-        weights: Any,
-        by: str | Sequence[str] | None,
-        cov: str | None,
-        clusters: Any,
-    ) -> None:
-        covariance, by = read_covariance(cov, clusters), _read_by(by)
-        terms.check_text(formula)
-        frame = Frame("data", data)
-        parsed = terms.parse(formula, [name for name in frame.names if name not in by])
-        sample = self._sample = Sample.of(parsed, frame, caller, weights, by, clusters)
-        self._call = reports.call(
-            parsed.text, weights=weights, by=by, cov=cov, clusters=clusters
-        )
-        self._tables = Tables(frame.library, frame.index, sample.grouping, sample.responses)
-        self._estimates = fitting.estimate(sample, covariance)
-        estimates = calls.deliver(self._estimates, np.float64)
-        self.fit = Fit(estimates, bool(sample.responses), weights is not None, covariance)
+    def __init__(self, regression: Regression) -> None:
+        self._regression = regression
+        self._sample, self._tables = regression.sample, regression.tables
+
+    @property
+    def fit(self) -> Fit:
+        """The `Fit`: a batch over the groups, then the responses, if there are any."""
+        return self._regression.fit
 
     @property
     def names(self) -> list[str]:
         """R's names of the coefficients."""
-        return list(self._sample.rows.design.names)
+        return self._regression.names
 
     @property
     def coef(self) -> pd.Series | pd.DataFrame:
         """The coefficients by name; NaN where aliased. A batch has a row for each fit."""
-        return self._tables.by_name(self._defined(self.fit.coef), self.names)
+        return self._regression.coef
 
     @property
     def fitted(self) -> np.ndarray:
         """The fitted value of each row of the data; NaN where it was dropped."""
-        return _add(self._linear, self._sample.rows.offset)
+        return self._regression.fitted
 
     @property
     def residuals(self) -> np.ndarray:
         """The response less `fitted`, not weighted."""
-        return self._sample.y - self._linear
+        return self._regression.residuals
 
     def summary(self) -> Text:
         """What R's `summary` prints; with `by`, an overview of the groups.
@@ -93,7 +76,7 @@ class Model:
             >>> model.summary().splitlines()[-1]
             'F-statistic: 4.481 on 1 and 2 DF,  p-value: 0.1685'
         """
-        return reports.summary(self)
+        return reports.summary(self._regression)
 
     def tidy(self, level: float = 0.95) -> Any:
         """The coefficient table, with confidence intervals at this `level`.
@@ -108,7 +91,7 @@ class Model:
         bounds = np.asarray(self.fit.conf_int(level))
         columns = {n: getattr(self.fit, n) for n in ("coef", "stderr", "tvalue", "pvalue")}
         columns |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
-        defined = {name: self._defined(a) for name, a in columns.items()}
+        defined = {name: self._regression.defined(a) for name, a in columns.items()}
         return self._tables.per_fit({"term": np.array(self.names, object), **defined})
 
     def glance(self) -> Any:
@@ -158,20 +141,13 @@ class Model:
         if interval is not None:
             checks.check_choice("interval", interval, ("confidence", "prediction"))
         if interval == "prediction":
-            self.fit._need_noise(weights, 'interval="confidence"')
+            self._regression.kind.need_noise(weights, 'interval="confidence"')
         frame = Frame("new", new)
-        rows = self._sample.new_rows(frame)
-        mean = _add(fitting.at_rows(Fit.predict, self.fit, rows), rows.offset)
+        columns = self._regression.predict(frame, interval, level, weights)
         if interval is None:
-            return mean
-
-        def bounds(fit: Fit, X: np.ndarray, weights: np.ndarray | None = None) -> Any:
-            return fit.predict_interval(X, kind=interval, level=level, weights=weights)
-
-        given = [] if weights is None else [read_weights(weights, frame)]
-        both = _add(fitting.at_rows(bounds, self.fit, rows, *given), rows.offset)
+            return columns[0]
         tables = dataclasses.replace(self._tables, library=frame.library, index=frame.index)
-        return tables.per_row({"fit": mean, "lower": both[..., 0], "upper": both[..., 1]})
+        return tables.per_row(dict(zip(("fit", "lower", "upper"), columns, strict=True)))
 
     def test(self, hypotheses: str | Sequence[str]) -> FTest:
         """The joint F test of linear equations in the coefficients, between commas.
@@ -193,7 +169,9 @@ class Model:
             >>> model.influence()["leverage"].round(3).tolist()
             [0.7, 0.3, 0.3, 0.7]
         """
-        return self._tables.per_row(vars(fitting.influence(self._sample, self._estimates)))
+        return self._tables.per_row(
+            vars(fitting.influence(self._sample, self._regression.estimates))
+        )
 
     def vif(self) -> Any:
         """A table of `term` and `vif`, for each coefficient but the intercept.
@@ -204,7 +182,7 @@ class Model:
             [3.2407, 3.2407]
         """
         intercept = self._sample.formula.intercept
-        factors = variance.inflation(self._estimates, intercept)
+        factors = variance.inflation(self._regression.estimates, intercept)
         return self._tables.per_fit(
             {"term": np.array(self.names[intercept:], object), "vif": factors}
         )
@@ -217,7 +195,7 @@ class Model:
             >>> len(model.plot().axes)
             4
         """
-        return pictures.diagnostics(self)
+        return pictures.diagnostics(self._regression)
 
     def plot_fit(self, x: str | None = None) -> Figure:
         """The data against one column, with the fitted curve and its 95% confidence band.
@@ -233,28 +211,52 @@ class Model:
             >>> model.plot_fit().axes[0].get_xlabel()
             'dose'
         """
-        return pictures.curves(self, x)
+        return pictures.curves(self._regression, x)
 
     def __repr__(self) -> str:
-        return str(reports.coefficients(self))
+        return str(reports.coefficients(self._regression))
 
     def _repr_html_(self) -> str:
-        return reports.coefficients(self)._repr_html_()
-
-    @functools.cached_property
-    def _linear(self) -> Any:
-        return fitting.at_rows(Fit.predict, self.fit, self._sample.rows)
-
-    @functools.cached_property
-    def _undefined(self) -> np.ndarray:
-        return fitting.undefined(self._sample, self._estimates)
-
-    def _defined(self, per_coefficient: Any) -> np.ndarray:
-        return np.where(self._undefined, np.nan, per_coefficient)
+        return reports.coefficients(self._regression)._repr_html_()
 
 
-def _add(values: Any, offset: np.ndarray | float) -> np.ndarray:
-    return (values.T + offset).T
+def fit(
+    formula: str,
+    data: Any,
+    caller: Mapping[str, Any],
+    *,
+    weights: Any,
+    by: str | Sequence[str] | None,
+    cov: str | None,
+    clusters: Any,
+) -> Model:
+    """`lm`, with the names of its `caller`."""
+    covariance, by = read_covariance(cov, clusters), _read_by(by)
+    terms.check_text(formula)
+    frame = Frame("data", data)
+    parsed = terms.parse(formula, [name for name in frame.names if name not in by])
+    sample = Sample.of(parsed, frame, caller, weights, by, clusters)
+    return Model(
+        Regression(
+            reports.call(parsed.text, weights=weights, by=by, cov=cov, clusters=clusters),
+            sample,
+            fitting.estimate(sample, covariance),
+            Kind(bool(sample.responses), weights is not None, covariance),
+            Tables(frame.library, frame.index, sample.grouping, sample.responses),
+        )
+    )
+
+
+def anova(*models: object) -> Any:
+    regressions = []
+    for model in models:
+        if not isinstance(model, Model):
+            raise TypeError(
+                f"`anova` got a {type(model).__name__}. Pass models from `jaxlm.lm`, each "
+                "as its own argument; a `Fit` has `f_test`."
+            )
+        regressions.append(model._regression)
+    return variance.analyse(regressions)
 
 
 def _read_by(by: Any) -> list[str]:

@@ -43,11 +43,8 @@ def sequence(
 
 def _compare(test: Function, a: Any, b: Any) -> Factor:
     if isinstance(a, str) or (isinstance(b, Factor) and not isinstance(a, Factor)):
-        a, b, test = (
-            (as_factor(b) if isinstance(b, str) else b),
-            a,
-            functools.partial(_swapped, test),
-        )
+        a, b = as_factor(b) if isinstance(b, str) else b, a
+        test = functools.partial(_swapped, test)
     if not isinstance(a, Factor) or (a.kind == "logical" and not isinstance(b, str)):
         a, b = as_numbers(a), _parse(b) if isinstance(b, str) else as_numbers(b)
         return Factor.logical(test(a, b), np.isnan(a) | np.isnan(b))

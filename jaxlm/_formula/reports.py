@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxlm._display import numbers
 from jaxlm._display import summary as layouts
 from jaxlm._display.documents import Block, Grid, Text, document, wrapped
-
-if TYPE_CHECKING:
-    from jaxlm._formula.model import Model
+from jaxlm._formula.regression import Regression
+from jaxlm._model.indexing import select
+from jaxlm._model.reporting import report
 
 _DIGITS = 4
 _MOST_GROUPS = 10
@@ -29,8 +29,8 @@ def call(formula: str, **options: Any) -> str:
     return f"lm({', '.join(words)})"
 
 
-def coefficients(model: Model) -> Text:
-    coef, head = model.coef, ["Call:", model._call, ""]
+def coefficients(model: Regression) -> Text:
+    coef, head = model.coef, ["Call:", model.call, ""]
     if not model.names:
         return document([*head, "No coefficients"])
     if coef.ndim == 1:
@@ -40,7 +40,7 @@ def coefficients(model: Model) -> Text:
         ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         for key in shown.index
     ]
-    if model._sample.grouping:
+    if model.sample.grouping:
         grid = Grid(fits, model.names, [_cells(column) for column in shown.to_numpy().T])
     else:
         grid = Grid(model.names, fits, [_cells(row) for row in shown.to_numpy()])
@@ -48,34 +48,27 @@ def coefficients(model: Model) -> Text:
     return document([*head, "Coefficients:", grid, *more])
 
 
-def summary(model: Model) -> Text:
-    sample, fit = model._sample, model.fit
+def summary(model: Regression) -> Text:
+    sample, robust = model.sample, layouts.covariance(model.kind.covariance)
     dropped = int((~sample.rows.complete).sum())
     noun = "observation" if dropped == 1 else "observations"
     notes = [f"  ({dropped} {noun} deleted due to missingness)"] * (dropped > 0)
-    head: list[Block] = ["Call:", model._call, ""]
+    head: list[Block] = ["Call:", model.call, ""]
     if sample.grouping:
-        table = fit._report()[0]._replace(
-            aliased=model._undefined, pvalue=model._defined(fit.pvalue)
-        )
+        table, _ = report(model.estimates)
+        table = table._replace(aliased=model.undefined, pvalue=model.defined(table.pvalue))
         rest = "For each group: tidy() and glance()"
         return document(
-            [
-                *head,
-                *layouts.overview(table, model.names),
-                *notes,
-                rest,
-                *layouts.covariance(fit._covariance),
-            ]
+            [*head, *layouts.overview(table, model.names), *notes, rest, *robust]
         )
     blocks: list[Block] = []
     residuals = model.residuals.reshape(len(sample.y), -1)
     for j, name in enumerate(sample.responses or [None]):
-        table, overall = (fit if name is None else fit[j])._report()
+        one = model.estimates if name is None else select(model.estimates, True, j)[0]
+        table, overall = report(one)
         blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
         blocks += [*head, *_residuals(model, residuals[:, j], table), ""]
-        blocks += layouts.single(table, model.names, overall, notes)
-        blocks += layouts.covariance(fit._covariance)
+        blocks += layouts.single(table, model.names, overall, notes) + robust
     return document(blocks)
 
 
@@ -83,8 +76,8 @@ def _cells(values: Any) -> list[str]:
     return [cell.replace("NaN", "NA") for cell in numbers.column(values, _DIGITS)]
 
 
-def _residuals(model: Model, residuals: np.ndarray, fit: layouts.Table) -> list[Block]:
-    sample, index = model._sample, model._tables.index
+def _residuals(model: Regression, residuals: np.ndarray, fit: layouts.Table) -> list[Block]:
+    sample, index = model.sample, model.tables.index
     rows = np.flatnonzero(sample.weights > 0)
     weights = sample.weights[rows]
     values = np.sqrt(weights) * residuals[rows] * (float(fit.rss) > 0)

@@ -67,6 +67,7 @@ class Sample:
         clusters: Their numbers.
         grouping: The groups of `by`.
         columns: The frame's columns that the right side reads.
+        units: As in `Frame`.
     """
 
     formula: Terms
@@ -78,6 +79,7 @@ class Sample:
     clusters: Int[np.ndarray, " n"] | None
     grouping: Grouping | None
     columns: dict[str, np.ndarray | Factor]
+    units: dict[str, str]
 
     @classmethod
     def of(
@@ -119,11 +121,28 @@ class Sample:
         y = (y.T - rows.offset).T if formula.offsets else y
         columns = {name: frame[name] for i in used for name in every[i].columns}
         variables = {i: every[i] for i in used}
-        return cls(formula, variables, rows, y, responses, w, labels, grouping, columns)
+        return cls(
+            formula,
+            variables,
+            rows,
+            y,
+            responses,
+            w,
+            labels,
+            grouping,
+            columns,
+            frame.units,
+        )
 
     def new_rows(self, frame: Frame) -> Rows:
         """The right side on another frame, with all that was learned from the first."""
         computed = {i: variable.evaluate(frame) for i, variable in self.variables.items()}
+        for name, unit in frame.units.items():
+            if self.units.get(name, unit) != unit:
+                raise TypeError(
+                    f"`{name}` was fitted as {self.units[name]}, but in `new` it holds "
+                    f"{unit}. Give it the type that it had in the data."
+                )
         complete = np.ones(frame.nrows, bool)
         for i, variable in self.variables.items():
             complete &= ~variable.absent(computed[i], frame)

@@ -21,6 +21,12 @@ _PLACEHOLDERS = {
     *["na", "n/a", "#n/a", "nan", "null", "none", "missing", "?", ".", "-", "--"],
 }
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+# What the numbers of a column stand for, by the type that pandas infers.
+UNITS = {
+    **dict.fromkeys(_NUMERIC[:-1], "numbers"),
+    **dict.fromkeys(["date", "datetime", "datetime64", "period"], "dates"),
+    **dict.fromkeys(["timedelta", "timedelta64"], "durations"),
+}
 _DAY, _EPOCH = pd.Timedelta(days=1), pd.Timestamp(0, unit="s", tz="UTC")
 
 
@@ -137,9 +143,9 @@ def read(series: pd.Series) -> np.ndarray | Factor:
         return dataclasses.replace(categorise(series), kind="text")
     if kind == "period":
         return read(series.dt.to_timestamp())
-    if kind in ("date", "datetime", "datetime64"):
+    if UNITS.get(kind) == "dates":
         return read((pd.to_datetime(series, utc=True) - _EPOCH) / _DAY)
-    if kind in ("timedelta", "timedelta64"):
+    if UNITS.get(kind) == "durations":
         return read(pd.to_timedelta(series) / _DAY)
     examples = {type(item).__name__: item for item in series.dropna()}
     found = " and ".join(f"{name} ({item!r})" for name, item in list(examples.items())[:3])

@@ -38,10 +38,12 @@ class Variable:
     def evaluate(self, frame: Frame, caller: Mapping[str, Any] | None = None) -> Value:
         """With the `caller`'s names, this is the first frame, and is learned from."""
         tree = self.expression.tree
+        columns, memory = self.columns, self.memory
+        if caller is None:
+            # A later frame gets copies, so that nothing of it is learned.
+            columns, memory = dict(columns), dict(memory)
         with np.errstate(all="ignore"):
-            value = Evaluation(
-                self.expression, self.columns, self.memory, frame, caller
-            ).value(tree)
+            value = Evaluation(self.expression, columns, memory, frame, caller).value(tree)
         if values.shape(value)[:1] != (frame.nrows,):
             raise ValueError(
                 f"`{self.label}` does not give one value for each of the {frame.nrows} "
@@ -90,9 +92,11 @@ class Variable:
             else f"`{name}` is {a[row]:g}"
             for name, a in inputs.items()
         )
+        remedy = "use a transform that is defined there, such as `log(x + 1)`"
+        if inputs and all(isinstance(a, Factor) for a in inputs.values()):
+            remedy = "keep text that is no number as categories"
         raise ValueError(
             f"`{self.label}` is NaN or infinite in {bad.sum():,} of {len(bad):,} rows, "
             f"first in row {row} (counting from 0), where {shown or 'no column is read'}. "
-            "Drop such rows, or use a transform that is defined there, such as `log(x + "
-            "1)`."
+            f"Drop such rows, or {remedy}."
         )

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlm._formula import fitting
+from jaxlm._formula.regression import Regression
 from jaxlm._inputs import calls
 from jaxlm._many import blocks
 from jaxlm._model.estimates import Estimates
 from jaxlm._numerics import snedecor
-
-if TYPE_CHECKING:
-    from jaxlm._formula.model import Model
 
 # The cosine past which one model's fit is not within another's.
 _NOT_NESTED = 1e-6
@@ -24,16 +22,9 @@ _TESTS_AT_ONCE = 256
 _log_tail = jax.jit(snedecor.log_tail)
 
 
-def analyse(models: list[Model]) -> Any:
-    from jaxlm._formula.model import Model
-
+def analyse(models: list[Regression]) -> Any:
     for model in models:
-        if not isinstance(model, Model):
-            raise TypeError(
-                f"`anova` got a {type(model).__name__}. Pass models from `jaxlm.lm`, each "
-                "as its own argument; a `Fit` has `f_test`."
-            )
-        model.fit._need_equal_variances("`anova`", "Use the model's `test`")
+        model.kind.need_equal_variances("`anova`", "Use the model's `test`")
     return _compare(models) if len(models) > 1 else _sequential(models[0])
 
 
@@ -53,11 +44,11 @@ def _inverse_factor(fit: Estimates) -> np.ndarray:
     return np.where(aliased, np.eye(aliased.shape[-1]), fit.design.basis)
 
 
-def _sequential(model: Model) -> Any:
-    fit, design = model._estimates, model._sample.rows.design
+def _sequential(model: Regression) -> Any:
+    fit, design = model.estimates, model.sample.rows.design
     effects = np.linalg.solve(_inverse_factor(fit), fit.response.coef[..., None])[..., 0]
     effects[np.abs(effects) <= fit.response.rounding[..., None]] = 0
-    first = int(model._sample.formula.intercept)
+    first = int(model.sample.formula.intercept)
     owner = np.repeat(np.arange(len(design.terms)), design.widths)
     member = owner[:, None] == np.arange(first, len(design.terms))
     df = np.broadcast_to(~fit.design.aliased, effects.shape).astype(int) @ member
@@ -70,10 +61,10 @@ def _sequential(model: Model) -> Any:
     terms = np.array([*list(design.terms)[first:], "Residuals"], object)
     # As in R, a term whose columns are all aliased has no row.
     shown = (df > 0) | (np.arange(len(terms)) == len(terms) - 1)
-    return model._tables.per_fit({"term": terms, **columns}, shown)
+    return model.tables.per_fit({"term": terms, **columns}, shown)
 
 
-def _compare(models: list[Model]) -> Any:
+def _compare(models: list[Regression]) -> Any:
     first = models[0]
     gains = [np.full(first.fit.coef.shape[:-1], np.nan)]
     gains += itertools.starmap(_gain, itertools.pairwise(models))
@@ -85,17 +76,17 @@ def _compare(models: list[Model]) -> Any:
     largest = df_resid.argmin(-1, keepdims=True)
     noise = (np.take_along_axis(a, largest, -1) for a in (rss, df_resid))
     columns = {
-        "model": np.array([model._sample.formula.text for model in models], object),
+        "model": np.array([model.sample.formula.text for model in models], object),
         **{"df_resid": df_resid, "rss": rss, "df": df, "sum_sq": squares * np.sign(df)},
         **_f_tests(squares, np.abs(df), *noise),
     }
-    return first._tables.per_fit(columns)
+    return first.tables.per_fit(columns)
 
 
-def _gain(a: Model, b: Model) -> np.ndarray:
+def _gain(a: Regression, b: Regression) -> np.ndarray:
     """The sum of squares between the fits of two nested models."""
     _check_same_data(a, b)
-    sample = a._sample
+    sample = a.sample
     counted = sample.weights > 0
     groups = (
         np.zeros(counted.sum(), int)
@@ -115,20 +106,20 @@ def _gain(a: Model, b: Model) -> np.ndarray:
     gain, b_larger = inner(gap, gap), np.asarray(a.fit.rank) <= np.asarray(b.fit.rank)
     overlap = np.where(b_larger, inner(gap, rb), inner(gap, ra))
     size = np.sqrt(np.where(b_larger, inner(rb, rb), inner(ra, ra)))
-    rounding = 10 * (a._estimates.response.rounding + b._estimates.response.rounding)
+    rounding = 10 * (a.estimates.response.rounding + b.estimates.response.rounding)
     if (
         np.abs(overlap) > (_NOT_NESTED * size + rounding) * np.sqrt(gain) + rounding * size
     ).any():
         raise ValueError(
-            f"`{sample.formula.text}` and `{b._sample.formula.text}` are not nested, so "
+            f"`{sample.formula.text}` and `{b.sample.formula.text}` are not nested, so "
             "there is no F test between them. Compare the `aic` of their `glance()` "
             "instead."
         )
     return np.where(gain <= rounding**2, 0, gain)
 
 
-def _check_same_data(a: Model, b: Model) -> None:
-    first, second = a._sample, b._sample
+def _check_same_data(a: Regression, b: Regression) -> None:
+    first, second = a.sample, b.sample
     counted = first.weights > 0
     if not np.array_equal(counted, second.weights > 0):
         raise ValueError(
@@ -145,8 +136,9 @@ def _check_same_data(a: Model, b: Model) -> None:
             np.asarray(first.rows.groups), np.asarray(second.rows.groups)
         ),
     }
-    for what in (what for what, alike in same.items() if not alike):
-        raise ValueError(f"The models have different {what}. Fit them all with the same.")
+    for what, alike in same.items():
+        if not alike:
+            raise ValueError(f"The models have different {what}. Fit all with the same.")
 
 
 def _f_tests(

@@ -1,7 +1,7 @@
 """Turning what the caller passed into arrays of real numbers."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import date
 from typing import Any
 
@@ -54,20 +54,6 @@ def check_eager(name: str, instead: str, *values: object) -> None:
             f"`{name}` needs numbers, but its data are traced. Call it outside `jit`, "
             f"`vmap` and `grad`; inside them, use {instead}."
         )
-
-
-def traced_call(name: str, function: Callable[..., Any], *args: Any) -> Array:
-    """Call the user's `function`, which must be written in JAX."""
-    try:
-        return jnp.asarray(function(*args))
-    except (
-        jax.errors.TracerArrayConversionError,
-        jax.errors.ConcretizationTypeError,
-    ) as error:
-        raise TypeError(
-            f"`{name}` uses NumPy, `math` or a Python `if` on its arguments, so it cannot "
-            "be differentiated. Write it with `jax.numpy`, and its `where` for branches."
-        ) from error
 
 
 def is_missing(array: np.ndarray) -> np.ndarray:

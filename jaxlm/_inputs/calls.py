@@ -1,6 +1,7 @@
 """Calling compiled functions, and keeping float64 where JAX's setting would not."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -37,12 +38,20 @@ def run_long(
 
 def step(function: Callable[..., T], dtype: DTypeLike, /, *args: Any, **options: Any) -> T:
     """`run_long`, for results that only go on to another compiled function."""
-    if not _gives_numpy(dtype) or is_traced(args):
+    with scope(dtype, args):
         return sharding.automatic(function, args, options)
+
+
+@contextlib.contextmanager
+def scope(dtype: DTypeLike, args: Any) -> Iterator[None]:
+    """In which JAX has `dtype` for a call on these arguments."""
+    if not _gives_numpy(dtype) or is_traced(args):
+        yield
+        return
     # The arguments are concrete, so the call can leave a trace that surrounds it.
     with jax.core.eval_context(), jax.enable_x64(True):
         try:
-            return function(*args, **options)
+            yield
         except jax.errors.UnexpectedTracerError as error:
             raise TypeError(
                 "Your function closes over a traced value, but the data are float64 and "

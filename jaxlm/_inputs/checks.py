@@ -1,7 +1,7 @@
 """Checks of shapes and options, with messages that give the remedy."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax.core
 import numpy as np
@@ -97,12 +97,33 @@ def check_not_negative(weights: AnyArray) -> None:
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     if isinstance(value, str) and value in choices:
         return
-    lowered = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(str(value).lower(), lowered, 1)
+    near = nearest(str(value), choices)
     raise ValueError(
         f"`{name}` is {value!r}, but must be {' or '.join(map(repr, choices))}."
-        + "".join(f" Did you mean {lowered[word]!r}?" for word in near)
+        + (f" Did you mean {near!r}?" if near else "")
     )
+
+
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The choice that `word` may be a misspelling of."""
+    lowered = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), lowered, 1, likeness)
+    return lowered[near[0]] if near else None
+
+
+def column_names(X: ArrayLike) -> tuple[str, ...]:
+    """Those of a frame whose columns all have text for names; or else none."""
+    names = tuple(getattr(X, "column_names", None) or getattr(X, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
+def check_column_order(X: ArrayLike, fitted: tuple[str, ...]) -> None:
+    names = column_names(X)
+    if names != fitted and set(names) == set(fitted):
+        raise ValueError(
+            f"`X` has the columns {list(names)}, but they were fitted in the order "
+            f"{list(fitted)}. Select them in that order."
+        )
 
 
 def read_names(names: Sequence[str] | None, p: int) -> list[str]:

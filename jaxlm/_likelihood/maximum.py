@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlm._inputs import calls, precision
-from jaxlm._inputs.arrays import real_array, traced_call
+from jaxlm._inputs import calls, functions, precision
+from jaxlm._inputs.arrays import real_array
+from jaxlm._inputs.functions import Static
 from jaxlm._model.estimates import nan_where
 from jaxlm._numerics import control, implicit
 from jaxlm._numerics.descent import descend
@@ -24,6 +25,8 @@ from jaxlm._numerics.small import inverse_cholesky, matmul, matvec
 if TYPE_CHECKING:
     import optax
     from jaxtyping import Bool, Float
+
+_USAGE = "loglik(params, *args)"
 
 
 @final
@@ -91,16 +94,17 @@ def maximize_likelihood(
         )
     leaves, structure = jax.tree.flatten(args, is_leaf=_is_numbers)
     traced = [real_array("args", a) if _is_data(a) else None for a in leaves]
-    fixed = tuple(None if _is_data(a) else a for a in leaves)
+    fixed = tuple(None if _is_data(a) else Static(a) for a in leaves)
     data = [a for a in traced if a is not None and a.ndim] or jax.tree.leaves(init)
     dtype = precision.working_dtype(*data, others=(init, traced))
     init = precision.cast(init, dtype)
     traced = jax.tree.map(
-        lambda a: precision.cast(a, dtype if a.dtype.kind == "f" else a.dtype), traced
+        lambda a: precision.cast(a, dtype if a.dtype.kind == "f" else a.dtype.name), traced
     )
-    return calls.run_long(
-        _maximize, dtype, _Call(loglik, optimizer, structure, fixed, dtype), init, traced
-    )
+    call = _Call(Static(loglik), optimizer, structure, fixed, dtype)
+    with calls.scope(dtype, (init, traced)):
+        version = functions.fingerprint(call.loss, init, traced)
+    return calls.run_long(_maximize, dtype, init, traced, call=call, version=version)
 
 
 def _is_numbers(node: object) -> bool:
@@ -123,28 +127,44 @@ def _is_data(leaf: object) -> bool:
 class _Call(NamedTuple):
     """What is fixed when a maximisation is compiled."""
 
-    loglik: Callable[..., Array]
+    loglik: Static
     optimizer: Any
     structure: Any
     fixed: tuple[Any, ...]
     dtype: np.dtype
 
+    def arguments(self, traced: Sequence[Array | None]) -> Any:
+        leaves = (
+            b.value if a is None else a for a, b in zip(traced, self.fixed, strict=True)
+        )
+        return self.structure.unflatten(leaves)
 
-@partial(jax.jit, static_argnums=0)
-def _maximize(call: _Call, init: Any, traced: list[Array | None]) -> MaximumLikelihood:
-    start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
-    start = control.varying_like(start, traced)
-
-    def minus_loglik(flat: Array, traced: list[Array | None]) -> Array:
-        leaves = (b if a is None else a for a, b in zip(traced, call.fixed, strict=True))
-        value = traced_call(
-            "loglik", call.loglik, unravel(flat), *call.structure.unflatten(leaves)
+    def loss(self, params: Any, traced: list[Array | None]) -> Array:
+        params = jax.tree.map(lambda a: a.astype(self.dtype), params)
+        value = functions.traced_call(
+            _USAGE, self.loglik.value, params, *self.arguments(traced)
         )
         if value.shape:
             raise ValueError(
                 f"`loglik` returned shape {value.shape}. Return the sum over all rows."
             )
-        return -value.astype(call.dtype)
+        return -value.astype(self.dtype)
+
+
+@partial(jax.jit, static_argnames=("call", "version"))
+def _maximize(
+    init: Any, traced: list[Array | None], *, call: _Call, version: Hashable
+) -> MaximumLikelihood:
+    start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
+    start = control.varying_like(start, traced)
+    functions.check_indices(
+        _USAGE,
+        lambda params, *data: call.loglik.value(params, *call.arguments(data)),
+        [unravel(start), *traced],
+    )
+
+    def minus_loglik(flat: Array, traced: list[Array | None]) -> Array:
+        return call.loss(unravel(flat), traced)
 
     # What `loglik` closes over may be differentiated, like its arguments.
     converted, constants = jax.closure_convert(minus_loglik, start, traced)

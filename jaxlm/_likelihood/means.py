@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -11,16 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, calls, checks, precision
+from jaxlm._inputs import arguments, calls, checks, functions, precision
 from jaxlm._inputs.arrays import (
     AnyArray,
     ArrayLike,
     check_same_rows,
     real_array,
-    traced_call,
 )
+from jaxlm._inputs.functions import Static
 from jaxlm._model.solving import by_response
 from jaxlm._numerics import control
+from jaxlm._numerics.batches import over_batch
 from jaxlm._numerics.small import matvec
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 Mean = Callable[[Array, Array], Array]
 T = TypeVar("T")
+
+_USAGE = "mean(coef, X)"
 
 
 class Model(NamedTuple):
@@ -39,7 +42,7 @@ class Model(NamedTuple):
         vector: Whether it takes its one predictor without an axis of columns.
     """
 
-    function: Mean | None
+    function: Static | None
     columns: int
     vector: bool
 
@@ -48,13 +51,32 @@ class Model(NamedTuple):
     ) -> Float[Array, " n"]:
         if self.function is None:
             return matvec(X, coef)
-        values = traced_call("mean", self.function, coef, X[:, 0] if self.vector else X)
+        values = functions.traced_call(
+            _USAGE, self.function.value, *self._arguments(coef, X)
+        )
         if values.shape not in ((len(X),), (len(X), 1), ()):
             raise ValueError(
                 f"`mean` returned shape {values.shape} for a dataset of {len(X)} rows. "
                 "Write it for one dataset, and return one value per row."
             )
         return jnp.broadcast_to(values.ravel(), len(X)).astype(coef.dtype)
+
+    def linearise(self, coef: Array, X: Array) -> tuple[Array, Array]:
+        return linearise(self, coef, X) if self.function else (self(coef, X), X)
+
+    def check(self, coef: Array, X: Array) -> None:
+        if self.function:
+            functions.check_indices(_USAGE, self.function.value, self._arguments(coef, X))
+
+    def fingerprint(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Hashable:
+        """Of one dataset of a batch. A compiled program holds as long as this does."""
+        if self.function is None:
+            return None
+        shapes = (jax.ShapeDtypeStruct(s, dtype) for s in (coef.shape[-1:], X.shape[-2:]))
+        return functions.fingerprint(self, *shapes)
+
+    def _arguments(self, coef: Array, X: Array) -> list[Array]:
+        return [coef, X[:, 0] if self.vector else X]
 
 
 def linearise(
@@ -151,7 +173,7 @@ class Problem(NamedTuple):
         data = (X,) if y is None else (X, rows)
         dtype = precision.working_dtype(*data, weights=weights, others=(coef, others))
         return cls(
-            Model(mean, X.shape[-1], vector),
+            Model(None if mean is None else Static(mean), X.shape[-1], vector),
             dtype,
             many,
             (X, None if y is None else rows, weights, coef, *others),
@@ -159,33 +181,14 @@ class Problem(NamedTuple):
 
     def solve(self, function: Callable[..., T], **options: Any) -> T:
         """`function(model, dataset, *parameters)` for each fit, compiled."""
-        task = function, self.model, self.dtype, tuple(options.items())
+        X, _, _, coef, *_ = self.arrays
+        with calls.scope(self.dtype, self.arrays):
+            version = self.model.fingerprint(self.dtype, coef, X)
+        task = function, self.model, self.dtype, tuple(options.items()), version
         run = calls.run_long if self.model.function else calls.run
         return run(
             _each_fit, self.dtype, *precision.cast(self.arrays, self.dtype), task=task
         )
-
-
-def over_batch(
-    function: Callable[..., T], arrays: tuple[Any, ...], ranks: tuple[int, ...]
-) -> T:
-    """Map `function` over all but the last `ranks` axes of `arrays`, which broadcast."""
-    shapes = [a.shape[: a.ndim - rank] for a, rank in zip(arrays, ranks, strict=True)]
-    batch = np.broadcast_shapes(*shapes)
-    if not batch:
-        return function(*arrays)
-
-    def flatten(a: Array, shape: tuple[int, ...], shared: bool) -> Array:
-        core = a.shape[len(shape) :]
-        if shared:
-            return a.reshape(core)
-        return jnp.broadcast_to(a, batch + core).reshape(int(np.prod(batch)), *core)
-
-    shared = [np.prod(shape) == 1 for shape in shapes]
-    axes = [None if s else 0 for s in shared]
-    mapped = jax.vmap(function, axes, axis_size=int(np.prod(batch)))
-    results = mapped(*map(flatten, arrays, shapes, shared))
-    return jax.tree.map(lambda a: a.reshape(batch + a.shape[1:]), results)
 
 
 def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None) -> bool:
@@ -194,7 +197,9 @@ def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None
         return X.ndim == 1
     shapes = (jax.ShapeDtypeStruct(s, np.float32) for s in (coef.shape[-1:], X.shape[-2:]))
     try:
-        return jax.eval_shape(mean, *shapes).shape == X.shape[-2:]
+        return (
+            jax.eval_shape(lambda *a: jnp.asarray(mean(*a)), *shapes).shape == X.shape[-2:]
+        )
     except (TypeError, ValueError):
         return True  # It cannot take a matrix. Any other fault shows again in the call.
 
@@ -203,12 +208,13 @@ def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None
 def _each_fit(
     X: Array, y: Array | None, weights: Array | None, *parameters: Array, task: Any
 ) -> Any:
-    function, model, dtype, options = task
+    function, model, dtype, options, _ = task
     y = jnp.zeros(X.shape[:-1]) if y is None else y
     weights = jnp.ones(X.shape[-2]) if weights is None else weights
     data = by_response(X, y, weights) if y.ndim == X.ndim else (X, y, weights)
 
     def one(X: Array, y: Array, weights: Array, *parameters: Array) -> Any:
+        model.check(parameters[0], X)
         return function(model, Dataset(X, y, weights), *parameters, **dict(options))
 
     arrays = tuple(a.astype(dtype) for a in (*data, *parameters))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, final
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, final
 
 import jax
 import jax.core
@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlm._inputs import calls, checks
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
-from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise, over_batch
+from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
 from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where
-from jaxlm._model.outcomes import FTest
+from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._numerics import control, derivatives, implicit, marquardt, tuning
+from jaxlm._numerics.batches import over_batch
 from jaxlm._numerics.rows import Data
 from jaxlm._numerics.small import nonzero
 from jaxlm._numerics.solution import ResponseSolution
@@ -67,7 +69,9 @@ def fit_nonlinear(
     if not np.shape(problem.arrays[-1])[-1]:
         raise ValueError("`init` is empty. Give a starting value for each coefficient.")
     estimates = problem.solve(_fit, sizes=tuning.default())
-    return NonlinearFit(estimates, problem.many, weights is not None, None, problem.model)
+    return NonlinearFit(
+        estimates, Kind(problem.many, weights is not None), problem.model
+    )._named(checks.column_names(X))
 
 
 @final
@@ -81,6 +85,7 @@ class NonlinearFit(Fit):
     """
 
     _model: Model = dataclasses.field(metadata={"static": True})
+    _has_overall_test: ClassVar[bool] = False
 
     @property
     def converged(self) -> Bool[Array, "*batch"]:
@@ -101,18 +106,16 @@ class NonlinearFit(Fit):
             )
         return super()._read_hypothesis(A, b)
 
-    def _overall_test(self) -> FTest | None:
-        return None
-
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
+        checks.check_column_order(X, self._columns)
         X = real_array("X", X)
-        X = X[..., None] if self._model.vector else X
+        X = X.reshape(*X.shape or (1,), 1) if self._model.vector else X
         coef = (*self.coef.shape[:-1], self._model.columns)
-        return X, prediction.prediction_shape(coef, self._many, X.shape)
+        return X, prediction.prediction_shape(coef, self._kind.many, X.shape)
 
-    @property
-    def _linearise(self) -> prediction.Linearise:
-        return _Tangent(self._model)
+    def _linearise(self, X: AnyArray) -> prediction.Linearise:
+        with calls.scope(dtype := self.coef.dtype, (self, X)):
+            return _Tangent(self._model, self._model.fingerprint(dtype, self.coef, X))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,10 +123,10 @@ class _Tangent:
     """The mean at new rows, and its Jacobian."""
 
     model: Model
+    version: Hashable
 
     def __call__(self, fit: Estimates, X: Array) -> tuple[Array, Array]:
-        tangent = partial(linearise, self.model)
-        values, jacobian = over_batch(tangent, (fit.response.coef, X), (1, 2))
+        values, jacobian = over_batch(self.model.linearise, (fit.response.coef, X), (1, 2))
         return nan_where(jnp.isnan(fit.response.rss)[..., None], values), jacobian
 
 
@@ -165,10 +168,8 @@ def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -
         return _estimates(outcome, coef, rows(coef, data), data[0])
 
     outcome = marquardt.minimise(weighted, init, (dataset, constants), sizes)
-    data, root = (
-        (dataset.harmless(model, outcome.coef), constants),
-        outcome.solution[0].root,
-    )
+    data = dataset.harmless(model, outcome.coef), constants
+    root = outcome.solution[0].root
     fit = implicit.at_optimum(
         objective, results, outcome.coef, root, outcome.converged, data
     )

@@ -12,11 +12,10 @@ import numpy as np
 from jax import Array
 
 from jaxlm._inputs.arrays import ArrayLike, is_traced, real_array
-from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
-from jaxlm._model import statistics
-from jaxlm._model.estimates import nan_where
+from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
+from jaxlm._model.estimates import is_positive, nan_where, sqrt
 from jaxlm._model.solving import Plan, solve
-from jaxlm._numerics.small import einsum
+from jaxlm._numerics.small import einsum, matmul
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -157,9 +156,7 @@ def _observed(
 def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     """Block diagonal: the residuals' part of the Hessian has expectation 0."""
     X, _, weights = data.harmless(mean, coef)
-    values, jacobian = (
-        (mean(coef, X), X) if mean.function is None else linearise(mean, coef, X)
-    )
+    values, jacobian = mean.linearise(coef, X)
     gram = einsum("ni,nj->ij", jacobian * weights[:, None], jacobian) / sigma2
     variance = _of_variance(weights, sigma2)
     undefined = ~jnp.isfinite((weights * values).sum() + variance)
@@ -174,12 +171,12 @@ def _of_variance(weights: Array, sigma2: Array) -> Array:
 
 def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     X, y, weights = data.harmless(mean, coef)
-    jacobian = X if mean.function is None else linearise(mean, coef, X)[1]
+    _, jacobian = mean.linearise(coef, X)
     fit = solve(jacobian, y, weights, Plan.of(coef.dtype, jacobian, weights))
-    inverse = jnp.pad(sigma2 * statistics.cov_unscaled(fit), (0, 1))
-    information, aliased = (
-        _of_variance(weights, sigma2),
-        jnp.append(fit.design.aliased, False),
-    )
-    undefined = aliased | aliased[:, None] | jnp.isnan(information + fit.response.rss)
-    return nan_where(undefined, inverse.at[-1, -1].set(1 / information))
+    # In units of sigma first, as `inv(X'WX)` or `sigma2**2` alone could be out of range.
+    root = fit.design.root * sqrt(sigma2)
+    of_variance = sigma2 * (sigma2 / _of_variance(weights, jnp.ones_like(sigma2)))
+    bound = jnp.pad(matmul(root, root.T), (0, 1)).at[-1, -1].set(of_variance)
+    aliased = jnp.append(fit.design.aliased, False)
+    failed = ~is_positive(sigma2) | jnp.isnan(fit.response.rss) | (fit.design.nobs == 0)
+    return nan_where(aliased | aliased[:, None] | failed, bound)

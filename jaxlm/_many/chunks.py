@@ -12,9 +12,10 @@ from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
 from jaxlm._many import blocks, streams
 from jaxlm._many.pipeline import overlap, progress
+from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
-from jaxlm._numerics import quick_triangles, tuning
+from jaxlm._numerics import engine, quick_triangles, tuning
 from jaxlm._numerics.rows import Data
 from jaxlm._numerics.triangles import Triangle
 
@@ -52,7 +53,7 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
     estimates = calls.deliver(reader.layout.estimates(blocks.solve(triangle, dtype)), dtype)
-    return Fit(estimates, reader.layout.many, reader.weighted, None)
+    return Fit(estimates, Kind(reader.layout.many, reader.weighted))._named(reader.names[0])
 
 
 class _Reader:
@@ -60,7 +61,7 @@ class _Reader:
 
     layout: Layout
     shapes: tuple[tuple[int, ...], ...]
-    names: list[list[Any]]
+    names: list[list[str]]
     weighted, single = False, True
 
     def read(self, position: int, chunk: Any) -> Data:
@@ -78,7 +79,7 @@ class _Reader:
         X, y, weights, *_ = *chunk, None
         check_eager("fit_chunks", "`fit`", X, y, weights)
         check_same_rows(X=X, y=y, weights=weights)
-        names = [list(getattr(a, "columns", ())) for a in (X, y)]
+        names = [list(checks.column_names(a)) for a in (X, y)]
         X, y, weights = checks.read_data(X, y, weights)
         dtype = precision.working_dtype(X, y, weights=weights)
         layout = Layout.of(X, y, weights, Plan.of(dtype))
@@ -94,12 +95,7 @@ class _Reader:
                 "same columns, and weights per response to all or to none."
             )
         for own, first in zip(names, self.names, strict=True):
-            if (
-                own
-                and first
-                and all(isinstance(name, str) for name in own)
-                and own != first
-            ):
+            if own and first and own != first:
                 raise ValueError(
                     f"The columns are {own}, but the first chunk's are {first}. Select the "
                     "same columns in the same order."
@@ -139,9 +135,8 @@ class _Block:
         """Copy rows from `start` on, and return how many there was room for."""
         count = min(piece.X.shape[-2] - start, self.room)
         for out, values in zip(*map(jax.tree.leaves, (self.data, piece)), strict=True):
-            out[..., self.filled : self.filled + count, :] = values[
-                ..., start : start + count, :
-            ]
+            some = values[..., start : start + count, :]
+            out[..., self.filled : self.filled + count, :] = some
         self.sources.append((self.filled, position, start))
         self.filled += count
         return count
@@ -149,7 +144,7 @@ class _Block:
     def reduce(self) -> Triangle:
         X, Y, weights = self.data.X, self.data.Y, np.asarray(self.data.weights)
         weights[..., self.filled :, :] = 0
-        if X.ndim == 2 and 0 < Y.shape[-1] <= X.shape[-1]:
+        if X.ndim == 2 and X.size and Y.size and engine.are_few(X.shape[1], Y.shape[1]):
             plain = self.data._replace(weights=None) if (weights == 1).all() else self.data
             step = quick_triangles.reduce
             triangle, accurate = calls.on_host(step, plain, tuning=tuning.default())

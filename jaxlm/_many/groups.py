@@ -95,12 +95,11 @@ def with_sandwich(fit: Estimates, job: Job, partition: Partition) -> Estimates:
     def measure(block: Block) -> Sandwich:
         clusters = None
         if job.clusters is not None:
-            labels = block.gather(np.asarray(job.clusters))
+            labels = block.gather(job.clusters)
             clusters = number_labels("clusters", labels, labels.shape).clip(0)
-        arrays = map(block.gather, map(np.asarray, (job.X, job.y)))
-        weights = block.weights(None if job.weights is None else np.asarray(job.weights))
+        arrays = block.gather(job.X), block.gather(job.y), block.weights(job.weights)
         some = blocks.take(fit, block.members)
-        return calls.on_host(_sandwich, some, *arrays, weights, clusters, kind=job.cov)
+        return calls.on_host(_sandwich, some, *arrays, clusters, kind=job.cov)
 
     if job.cov is None:
         return fit

@@ -199,13 +199,16 @@ def _exact(
     return near, result.coef, result.stderr
 
 
+@jax.jit
+def _tests(df: Array, pairs: tuple[Array, Array]) -> list[Array]:
+    return [
+        scanning.t_field(*pairs, df, field=f) for f in ("tvalue", "pvalue", "log_pvalue")
+    ]
+
+
 def _finish(found: Any, df: np.ndarray, limit: float) -> Hits:
     response, candidate, coef, stderr = found
-
-    def tests(block: Any) -> list[Any]:
-        fields = ("tvalue", "pvalue", "log_pvalue")
-        return [calls.on_host(scanning.t_field, *block, df, field=f) for f in fields]
-
+    tests = partial(calls.on_host, _tests, df)
     tvalue, pvalue, log_pvalue = blocks.in_blocks(tests, (coef, stderr), _TESTS_AT_ONCE)
     kept = np.flatnonzero(
         np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit

@@ -1,6 +1,5 @@
 """`moderate`: each response's variance, shrunk toward those of the others."""
 
-import dataclasses
 import math
 
 import jax
@@ -48,9 +47,9 @@ def moderate(fit: Fit) -> Fit:
             "`moderate` pools the variances of many responses, but this is a single fit. "
             "Pass `fit(X, Y)`, with a column of `Y` for each response."
         )
-    fit._need_equal_variances("`moderate`", "Use its tests as they are")
+    fit._kind.need_equal_variances("`moderate`", "Use its tests as they are")
     posterior = calls.run(_posterior, fit.coef.dtype, fit._estimates)
-    return dataclasses.replace(fit, _estimates=fit._estimates._replace(posterior=posterior))
+    return fit._with(fit._estimates._replace(posterior=posterior))
 
 
 @jax.jit
@@ -66,9 +65,8 @@ def _posterior(fit: Estimates) -> Posterior:
     own = jnp.where(known, df, 0)
     unit = lax.stop_gradient(jnp.maximum(jnp.where(known, logs, -jnp.inf), prior_log))
     share = own / nonzero(own + prior_df)
-    variance = share * jnp.exp(jnp.where(known, logs, unit) - unit) + (1 - share) * jnp.exp(
-        prior_log - unit
-    )
+    variance = share * jnp.exp(jnp.where(known, logs, unit) - unit)
+    variance += (1 - share) * jnp.exp(prior_log - unit)
     total = jnp.minimum(own + prior_df, own.sum(-1, keepdims=True))
     return Posterior(jnp.sqrt(variance) * jnp.exp(unit / 2), total)
 
@@ -84,14 +82,17 @@ def _prior(logs: Array, df: Array, known: Array) -> tuple[Array, Array]:
     ordered = jnp.sort(jnp.where(known, logs, jnp.inf), stable=False)
     middles = (jnp.take_along_axis(ordered, i, -1) for i in ((count - 1) // 2, count // 2))
     median = jnp.logaddexp(*(a.clip(-1e30, 1e30) for a in middles)) - math.log(2)
-    floor = jnp.where(jnp.abs(median) < 1e29, median, 0) + math.log(_FLOOR)
+    # If most variances are 0, the others give the units.
+    positive = known & (logs > -jnp.inf)
+    typical = jnp.where(positive, logs, 0).sum(-1, keepdims=True)
+    typical /= nonzero(positive.sum(-1, keepdims=True))
+    floor = jnp.where(jnp.abs(median) < 1e29, median, typical) + math.log(_FLOOR)
     logs = jnp.maximum(logs, floor)
 
     unbiased = logs - digamma(df / 2) + jnp.log(df / 2)
     centre = mean(unbiased)
-    excess = mean((unbiased - centre) ** 2) * size / nonzero(size - 1) - mean(
-        polygamma(1, df / 2)
-    )
+    excess = mean((unbiased - centre) ** 2) * size / nonzero(size - 1)
+    excess -= mean(polygamma(1, df / 2))
     # With no more spread than chance gives, all share one variance.
     spread = excess > 0
     half = _inverse_trigamma(jnp.where(spread, excess, 1))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
-import scipy.special
+import scipy
 from jax import Array, lax
 
 from jaxlm._inputs import calls, checks, precision
@@ -43,7 +43,7 @@ def adjust_pvalues(
     checks.check_choice("method", method, ("bh", "by", "holm", "bonferroni"))
     p = real_array("p", p)
     axis, dtype = _read_axis(axis, p.shape), precision.working_dtype(p, others=n)
-    tests = None if n is None else n if is_traced(n) else _read_tests(n, p, axis)
+    tests = None if n is None else _read_tests(n, p, axis)
     if not is_traced(p) and (bad := (np.asarray(p) < 0) | (np.asarray(p) > 1)).any():
         raise ValueError(
             f"`p` holds {np.asarray(p)[bad][0]}, but p-values lie between 0 and 1. If "
@@ -70,16 +70,16 @@ def _read_axis(axis: Any, shape: tuple[int, ...]) -> int:
     return int(axis) % rank
 
 
-def _read_tests(n: Any, p: AnyArray, axis: int) -> np.ndarray:
+def _read_tests(n: Any, p: AnyArray, axis: int) -> AnyArray:
     """As a float, since a scan's pairs can outnumber JAX's integers."""
     count = real_array("n", n)
     given = 0 if is_traced(p) else (~np.isnan(np.atleast_1d(p))).sum(axis).max(initial=0)
-    if count.ndim or not given <= float(count) < np.inf:
+    if count.ndim or not (is_traced(count) or given <= float(count) < np.inf):
         raise ValueError(
-            f"`n` is {n}, but there are {given} p-values. Pass the number of all the "
+            f"`n` is {n}, but there are {given} p-values. Pass one number: that of all the "
             "tests, those that are left out included."
         )
-    return np.asarray(count, float)
+    return count if is_traced(count) else np.asarray(count, float)
 
 
 @partial(jax.jit, static_argnames=("method", "axis", "dtype"))

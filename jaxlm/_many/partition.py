@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-import scipy.sparse
+import scipy
 
 from jaxlm._inputs import precision
 from jaxlm._many.blocks import block_rows, join, take
@@ -54,7 +54,6 @@ class Partition:
 
     order: np.ndarray
     bounds: np.ndarray
-    nrows: int
 
     @classmethod
     def of(cls, codes: np.ndarray, count: int) -> "Partition":
@@ -63,7 +62,7 @@ class Partition:
         # Transposing a sparse matrix is a counting sort, many times faster than `argsort`.
         parts = np.ones(n, bool), codes + 1, np.arange(n + 1)
         sorted_ = scipy.sparse.csr_array(parts, (n, count + 1)).tocsc()
-        return cls(sorted_.indices, sorted_.indptr[1:], n)
+        return cls(sorted_.indices, sorted_.indptr[1:])
 
     def per_group(self, step: Callable[[Block], T], width: int) -> T:
         """Join results that start with an axis of groups. A row takes `width` values."""
@@ -79,7 +78,7 @@ class Partition:
         for block, result in self._run(step, width):
             if whole is None:
                 whole = jax.tree.map(
-                    lambda a: np.full((self.nrows, *a.shape[2:]), np.nan), result
+                    lambda a: np.full((len(self.order), *a.shape[2:]), np.nan), result
                 )
             for out, part in zip(*map(jax.tree.leaves, (whole, result)), strict=True):
                 out[block.rows[block.present]] = part[block.present]

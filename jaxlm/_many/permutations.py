@@ -19,8 +19,9 @@ from jaxlm._many.projection import Projection
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.outcomes import Tabular
-from jaxlm._model.solving import Plan, over_batch, solve
+from jaxlm._model.solving import Plan, solve
 from jaxlm._numerics import control, tuning
+from jaxlm._numerics.batches import over_batch
 from jaxlm._numerics.loops import even_split
 from jaxlm._numerics.small import einsum, finite, nonzero, total
 
@@ -103,10 +104,8 @@ def permutation_test(
     arguments.check_key(key)
     check_same_rows(X=X, Y=Y)
     X, Y, _ = checks.read_data(X, Y, None)
-    c, draws = (
-        arguments.read_rows("c", c, X.shape[-1]),
-        arguments.read_count("draws", draws),
-    )
+    c = arguments.read_rows("c", c, X.shape[-1])
+    draws = arguments.read_count("draws", draws)
     if c.size != X.shape[-1] or (not is_traced(c) and not np.any(c)):
         raise ValueError(f"`c` is {c}, but must be one contrast that is not all 0.")
     if not 0 < draws <= _MOST_DRAWS:
@@ -134,7 +133,7 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
     def one(X: Array, Y: Array) -> tuple[Array, _Null]:
         responses = Y if Y.ndim == 2 else Y[:, None]
         fit = solve(X, responses, None, plan)
-        statistic = Contrasts.of(fit, c[None]).statistic()[:, 0]
+        statistic = Contrasts.of(fit, c[None]).tvalue()[:, 0]
         fit, X, responses, t = lax.stop_gradient((fit, X, responses, statistic))
         fit = fit._replace(design=jax.tree.map(lambda a: a[0], fit.design))
         design = Projection.of(fit, X)
@@ -154,7 +153,7 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
         return statistic.reshape(Y.shape[1:]), null
 
     X, Y, c = (a.astype(plan.dtype) for a in (X, Y, c))
-    return over_batch(one, X.ndim - 2)(X, Y)
+    return over_batch(one, (X, Y), (2, Y.ndim - X.ndim + 2))
 
 
 @partial(jax.jit, static_argnames="size")
@@ -162,8 +161,10 @@ def _count(
     key: Array, null: _Null, counts: Any, start: int, end: int, *, size: int
 ) -> Array:
     """Add the draws from `start` to `end`, at most `size`, to the `counts`."""
-    each = partial(_count_one, key=key, start=start, end=end, size=size)
-    new = over_batch(each, null.flips.ndim)(null)
+    ranks = [a.ndim - null.flips.ndim for a in null]
+    new = over_batch(
+        lambda *one: _count_one(_Null(*one), key, start, end, size), null, ranks
+    )
     return new if counts is None else counts + new
 
 
@@ -186,7 +187,9 @@ def _count_one(
 
     def some_draws(counts: Array, round: Array) -> tuple[Array, Array]:
         draws = start + round * k + jnp.arange(k, dtype=jnp.int32)
-        order, signs = lax.map(rearrangement, draws, batch_size=None if _is_serial() else k)
+        order, signs = lax.map(
+            rearrangement, draws, batch_size=None if tuning.default().serial else k
+        )
         # The design's rows move, which is the same and costs less.
         rows = jnp.moveaxis(Q[order] * signs[..., None], -1, 0).reshape(p * k, n)
 
@@ -209,14 +212,10 @@ def _count_one(
     return jnp.stack([counts.ravel()[:q], highest.size - below])
 
 
-def _is_serial() -> bool:
-    return tuning.default() == tuning.CPU
-
-
 def _shuffle(key: Array, n: int) -> Int[Array, " n"]:
     """On a CPU, Fisher and Yates's swaps are ten times as fast as JAX's sorts."""
     places = jnp.arange(n, dtype=jnp.int32)
-    if not _is_serial():
+    if not tuning.default().serial:
         return jax.random.permutation(key, places)
     partners = jax.random.randint(key, (n,), 0, places + 1, jnp.int32)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, sqrt
-from jaxlm._numerics.small import einsum, finite, nonzero
+from jaxlm._numerics.small import einsum, finite, nonzero, unit_scale
 from jaxlm._numerics.tolerances import exact_tolerance
 
 if TYPE_CHECKING:
@@ -79,16 +79,12 @@ class Projection(NamedTuple):
         return self.centred + self.level
 
     def remove(self, columns: Float[Array, "n k"]) -> Remainders:
-        n, info = len(columns), jnp.finfo(columns.dtype)
         peak = lax.stop_gradient(jnp.abs(columns).max(0, initial=0))
         failed = ~jnp.isfinite(columns).all(0) | self.failed
         # A power of two, which does not round, keeps the squares in range.
-        exponent = jnp.frexp(jnp.where(failed, 1, peak))[1].clip(
-            info.minexp + 2, info.maxexp - 2
-        )
-        scale = jnp.ldexp(jnp.ones_like(peak), exponent)
-        left, mean = _centre(jnp.where(failed, 0, columns) * (1 / scale), self.ones)
-        effects = n * self.level[:, None] * mean
+        inverse = unit_scale(jnp.where(failed, 1, peak), columns.dtype)
+        left, mean = _centre(jnp.where(failed, 0, columns) * inverse, self.ones)
+        effects = len(columns) * self.level[:, None] * mean
         # The second projection removes what the rounding of the first has left.
         for _ in range(2):
             part = einsum("np,nk->pk", self.centred, left)
@@ -98,7 +94,9 @@ class Projection(NamedTuple):
         terms = whole + jnp.abs(einsum("pi,ik->pk", self.to_terms, effects)).sum(0)
         length = sqrt(squares)
         units = left * (1 / nonzero(length))
-        return Remainders(units, length * scale, lax.stop_gradient(terms * scale), failed)
+        return Remainders(
+            units, length / inverse, lax.stop_gradient(terms / inverse), failed
+        )
 
 
 def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:

@@ -14,9 +14,11 @@ from jaxlm._display import tables
 from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_array
 from jaxlm._many.projection import Projection, Remainders
+from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where, sqrt
-from jaxlm._model.solving import Plan, over_batch, solve_design
-from jaxlm._numerics import control, student
+from jaxlm._model.solving import Plan, solve_design
+from jaxlm._numerics import control
+from jaxlm._numerics.batches import over_batch
 from jaxlm._numerics.small import einsum, nonzero
 from jaxlm._numerics.tolerances import exact_tolerance, growth_limit, rank_tolerance
 
@@ -111,12 +113,10 @@ def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, .
 @partial(jax.jit, static_argnames="field")
 def t_field(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
     """One field of the t tests. An exact fit's coefficient is 0 if it is only rounding."""
-    exact, undefined = stderr == 0, jnp.isnan(stderr) | ((stderr == 0) & (coef == 0))
-    t = jnp.where(undefined, 0, coef) / jnp.where(exact | undefined, 1, stderr)
-    if field == "tvalue":
-        return nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
-    log_pvalue = jnp.where(exact, -jnp.inf, student.log_tail(t, df))
-    return nan_where(undefined, jnp.exp(log_pvalue) if field == "pvalue" else log_pvalue)
+    undefined = jnp.isnan(stderr)
+    coef, stderr = jnp.where(undefined, 0, coef), jnp.where(undefined, 1, stderr)
+    rows = Contrasts(coef, stderr, jnp.zeros((), coef.dtype), undefined, undefined, df)
+    return getattr(rows, field)()
 
 
 def pairs(design: Projection, y: Remainders, g: Remainders) -> Scan:
@@ -165,4 +165,5 @@ def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
         )
         return result if Y.ndim == 2 else jax.tree.map(lambda a: a[0], result)
 
-    return over_batch(one, X.ndim - 2)(*(a.astype(plan.dtype) for a in (X, Y, candidates)))
+    arrays = [a.astype(plan.dtype) for a in (X, Y, candidates)]
+    return over_batch(one, arrays, (2, Y.ndim - X.ndim + 2, 2))

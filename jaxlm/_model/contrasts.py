@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -82,11 +82,18 @@ class Contrasts(NamedTuple):
         undefined = self.untestable | (exact & ~(jnp.abs(difference) > self.rounding))
         return difference / nonzero(self.stderr), exact, undefined
 
-    def statistic(self, value: Array | float = 0) -> Array:
+    def tvalue(self, value: Array | float = 0) -> Array:
         t, exact, undefined = self.against(value)
         return nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
 
-    def log_pvalue(
+    def pvalue(self, *test: Any) -> Array:
+        undefined, log_pvalue = self._tail(*test)
+        return nan_where(undefined, jnp.exp(log_pvalue))
+
+    def log_pvalue(self, *test: Any) -> Array:
+        return nan_where(*self._tail(*test))
+
+    def _tail(
         self, value: Array | float = 0, alternative: str = "two-sided", normal: bool = False
     ) -> tuple[Array, Array]:
         """Where the p-value is undefined, and its logarithm elsewhere."""
@@ -115,15 +122,15 @@ def single_tests(
     single = c is not None and c.ndim == 1
     rows = Contrasts.of(fit, None if c is None else jnp.atleast_2d(c), sigma)
     value = value[..., None] if single else value
-    undefined, log_pvalue = rows.log_pvalue(value, alternative, normal=sigma is not None)
+    test = value, alternative, sigma is not None
     df = fit.df_reported[..., None] if sigma is None else jnp.inf
     columns = jnp.broadcast_arrays(
         nan_where(rows.inestimable, rows.estimate),
         nan_where(rows.untestable, rows.stderr),
-        rows.statistic(value),
+        rows.tvalue(value),
         jnp.asarray(df, value.dtype),
-        nan_where(undefined, jnp.exp(log_pvalue)),
-        nan_where(undefined, log_pvalue),
+        rows.pvalue(*test),
+        rows.log_pvalue(*test),
     )
     return TTest(*(a[..., 0] if single else a for a in columns))
 

@@ -96,7 +96,8 @@ def measure(fit: Estimates, X: Array, y: Array, weights: Array | None) -> Influe
 def _measures(fit: Estimates, rows: Residuals) -> Influence:
     df, rss = fit.df_resid[..., None], nonzero(fit.response.rss)[..., None]
     undefined = rows.lone | (rows.weights == 0) | (fit.exact | fit.saturated)[..., None]
-    standardized = rows.values * jnp.sqrt(nonzero(rows.weights) * df / (rss * rows.spare))
+    standardized = rows.values * jnp.sqrt(nonzero(rows.weights))
+    standardized *= jnp.sqrt(df / (rss * rows.spare))
     # The share of the residual sum of squares that the other rows would keep.
     left = 1 - standardized**2 / df
     rounding = (fit.response.rounding / fit.response.scale)[..., None]
@@ -108,10 +109,8 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     others = control.cond(
         anywhere(worst), lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss)
     )
-    left, alone = (
-        jnp.where(worst, others / rss, left),
-        jnp.where(worst, others <= rounding**2, alone),
-    )
+    left = jnp.where(worst, others / rss, left)
+    alone = jnp.where(worst, others <= rounding**2, alone)
     studentized = standardized * jnp.sqrt(
         nonzero(df - 1) / (df * jnp.where(alone, 1, left))
     )
@@ -128,7 +127,7 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
 def _rss_without(rows: Residuals, one: Array) -> Array:
     pull = jnp.where(one, rows.weights * rows.values / rows.spare, 0)
     residuals = rows.values + matvec(rows.rows, matvec(rows.rows.mT, pull))
-    return jnp.where(one, 0, rows.weights * residuals**2).sum(-1, keepdims=True)
+    return jnp.where(one, 0, rows.weights * residuals * residuals).sum(-1, keepdims=True)
 
 
 @partial(jax.jit, static_argnames="plan")
@@ -137,9 +136,8 @@ def _vif(X: Array, *, plan: Plan) -> Array:
     design, X = fit.design, jnp.where(jnp.isfinite(X), fit.cast(X), 0)
     centre = design.has_constant[..., None, None]
     # Taking a row away first removes a large mean without rounding.
-    scaled = (X - centre * X[..., :1, :].sum(-2, keepdims=True)) * design.unit_stderr[
-        ..., None, :
-    ]
+    shifted = X - centre * X[..., :1, :].sum(-2, keepdims=True)
+    scaled = shifted * design.unit_stderr[..., None, :]
     scaled -= centre * scaled.mean(-2, keepdims=True)
     dependent = inestimable(design, jnp.eye(X.shape[-1], dtype=X.dtype))
     factors = jnp.where(dependent, jnp.inf, (scaled * scaled).sum(-2))

@@ -10,12 +10,13 @@ from jaxlm._inputs.labels import number_labels
 from jaxlm._inputs.sharding import sharding_of
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
+from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Plan
 
 
 class Job(NamedTuple):
-    """Arrays of real numbers, numbered clusters, and the name of a robust covariance."""
+    """Arrays of real numbers, numbered clusters, and names: of `cov` and the columns."""
 
     X: AnyArray
     y: AnyArray
@@ -23,6 +24,7 @@ class Job(NamedTuple):
     clusters: AnyArray | None
     cov: str | None
     plan: Plan
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -38,6 +40,7 @@ class Job(NamedTuple):
         checks.check_choice("missing", missing, ("propagate", "drop"))
         covariance = read_covariance(cov, clusters)
         check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
+        columns = checks.column_names(X)
         X, y, weights = checks.read_data(X, y, weights)
         if clusters is not None:
             clusters = number_labels("clusters", clusters, X.shape[:-1])
@@ -45,11 +48,11 @@ class Job(NamedTuple):
         separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
         dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
         plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
-        return cls(X, y, weights, clusters, covariance, plan)
+        return cls(X, y, weights, clusters, covariance, plan, columns)
 
     def finish(self, estimates: Estimates) -> Fit:
-        many = self.y.ndim == self.X.ndim
-        return Fit(estimates, many, self.weights is not None, self.cov)
+        kind = Kind(self.y.ndim == self.X.ndim, self.weights is not None, self.cov)
+        return Fit(estimates, kind)._named(self.columns)
 
 
 def read_covariance(cov: str | None, clusters: object) -> str | None:

@@ -112,11 +112,8 @@ def simulate(
 def _read_model(
     coef: ArrayLike, sigma: ArrayLike, X: ArrayLike
 ) -> tuple[AnyArray, AnyArray, AnyArray, tuple[int, ...]]:
-    coef, sigma, X = (
-        real_array("coef", coef),
-        real_array("sigma", sigma),
-        checks.read_design(X),
-    )
+    coef, sigma = real_array("coef", coef), real_array("sigma", sigma)
+    X = checks.read_design(X)
     if coef.shape[-1:] != X.shape[-1:]:
         raise ValueError(
             f"`coef` has shape {coef.shape}, but `X` has {X.shape[-1]} columns. Give one "

@@ -63,7 +63,7 @@ class Residuals(NamedTuple):
 
     @property
     def leverage(self) -> Float[Array, "*batch n"]:
-        return self.weights * row_sum(self.rows**2)
+        return row_sum(self.weights[..., None] * (rows := self.rows) * rows)
 
     @property
     def lone(self) -> Bool[Array, "*batch n"]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
 
 import jax
 import jax.core
@@ -21,9 +21,12 @@ from jaxlm._model import (
     hypotheses,
     indexing,
     prediction,
+    reporting,
     statistics,
 )
 from jaxlm._model.attributes import Attributes
+from jaxlm._model.estimates import Estimates
+from jaxlm._model.kinds import Kind
 from jaxlm._model.outcomes import FTest, Region, TTest
 
 if TYPE_CHECKING:
@@ -47,9 +50,9 @@ class Fit(Attributes):
         2 [0.6914 0.9692] [0.1 2.1]
     """
 
-    _many: bool = dataclasses.field(metadata={"static": True})
-    _weighted: bool = dataclasses.field(metadata={"static": True})
-    _covariance: str | None = dataclasses.field(metadata={"static": True})
+    _kind: Kind = dataclasses.field(metadata={"static": True})
+    _columns: ClassVar[tuple[str, ...]] = ()
+    _has_overall_test: ClassVar[bool] = True
 
     def t_test(
         self,
@@ -156,9 +159,7 @@ class Fit(Attributes):
         """
         self._need_likelihood("`constrain`", "Use `f_test`")
         hypothesis = self._read_hypothesis(real_array("A", A), b)
-        return dataclasses.replace(
-            self, _estimates=self._call(constraints.constrain, *hypothesis)
-        )
+        return self._with(self._call(constraints.constrain, *hypothesis))
 
     def conf_int(self, level: float = 0.95) -> Float[Array, "*batch p 2"]:
         """Confidence intervals for the coefficients, from the t distribution.
@@ -184,7 +185,7 @@ class Fit(Attributes):
             >>> fit.sigma_conf_int().round(3).tolist()
             [0.605, 7.302]
         """
-        self._need_equal_variances(
+        self._kind.need_equal_variances(
             "`sigma_conf_int`", "Use `conf_int` for the coefficients"
         )
         return self._call(statistics.sigma_conf_int, arguments.read_level(level))
@@ -253,9 +254,9 @@ class Fit(Attributes):
         checks.check_choice("kind", kind, ("prediction", "confidence"))
         X, shape = self._read_rows(X)
         if kind == "prediction":
-            self._need_noise(weights, 'kind="confidence"')
+            self._kind.need_noise(weights, 'kind="confidence"')
         weights = prediction.read_weights(
-            1 if weights is None else weights, shape, self._many
+            1 if weights is None else weights, shape, self._kind.many
         )
         noise = weights if kind == "prediction" else None
         log_alpha = arguments.read_level(level)
@@ -307,14 +308,14 @@ class Fit(Attributes):
             )
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():
-            table, overall = self._report()
-        errors = "moderated" if self._estimates.posterior else self._covariance
+            table, overall = reporting.report(self._estimates, self._has_overall_test)
+        errors = "moderated" if self._estimates.posterior else self._kind.covariance
         return summary.render(table, labels, overall, errors)
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
-        estimates, many = indexing.select(self._estimates, self._many, key)
-        return dataclasses.replace(self, _estimates=estimates, _many=many)
+        estimates, many = indexing.select(self._estimates, self._kind.many, key)
+        return self._with(estimates, _kind=self._kind._replace(many=many))
 
     def __len__(self) -> int:
         if self.coef.ndim == 1:
@@ -339,26 +340,28 @@ class Fit(Attributes):
         copies = precision.cast(arrays, dtype)
         return calls.run(method, dtype, self._estimates, *copies, **options)
 
-    def _report(self) -> tuple[summary.Table, summary.Overall | None]:
-        """What a summary shows, from one program: each has its cost in compiling."""
-        table, test = jax.tree.map(np.asarray, calls.run(_report, self.coef.dtype, self))
-        fields = summary.Overall._fields
-        return table, test and summary.Overall(*(float(getattr(test, f)) for f in fields))
+    def _with(self, estimates: Estimates, **changes: Any) -> "Fit":
+        changed = dataclasses.replace(self, _estimates=estimates, **changes)
+        return changed._named(self._columns)
 
-    def _overall_test(self) -> FTest | None:
-        return None if self._estimates.constraint else self.f_test()
+    def _named(self, columns: Sequence[str]) -> Self:
+        """Notes a frame's column names. Outside the pytree, they cause no compiling."""
+        calls.remember(self, {"columns": tuple(columns)})
+        return self
 
-    @property
-    def _linearise(self) -> prediction.Linearise:
+    def _linearise(self, X: AnyArray) -> prediction.Linearise:
         return prediction.linear
 
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
         """New rows, and the shape of their predictions."""
+        checks.check_column_order(X, self._columns)
         X = real_array("X", X)
-        return X, prediction.prediction_shape(self.coef.shape, self._many, X.shape)
+        return X, prediction.prediction_shape(self.coef.shape, self._kind.many, X.shape)
 
-    def _at_rows(self, method: Callable[..., Array], *arrays: AnyArray | None) -> Array:
-        return self._call(method, *arrays, many=self._many, linearise=self._linearise)
+    def _at_rows(self, method: Callable[..., Array], X: AnyArray, *rest: Any) -> Array:
+        return self._call(
+            method, X, *rest, many=self._kind.many, linearise=self._linearise(X)
+        )
 
     def _test_each(
         self, c: ArrayLike, value: ArrayLike, sigma: AnyArray | None, alternative: str
@@ -383,36 +386,17 @@ class Fit(Attributes):
         return None, (real_array("b", b) if is_traced(b) else None)
 
     def _read_sigma(self, sigma: ArrayLike) -> AnyArray:
-        self._need_equal_variances("A known `sigma`", "Use `t_test` or `f_test` without it")
+        self._kind.need_equal_variances(
+            "A known `sigma`", "Use `t_test` or `f_test` without it"
+        )
         return arguments.check_sigma(
             arguments.read_values("sigma", sigma, self.coef.shape[:-1], "fit")
         )
 
-    def _need_noise(self, weights: ArrayLike | None, instead: str) -> None:
-        self._need_equal_variances("A prediction interval", f"Pass {instead}")
-        if self._weighted and weights is None:
-            raise ValueError(
-                "This fit is weighted, so the variance of a new response is unknown. Pass "
-                f"the new rows' `weights`, or {instead} for their mean."
-            )
-
     def _need_likelihood(self, what: str, remedy: str) -> None:
-        self._need_equal_variances(what, remedy)
+        self._kind.need_equal_variances(what, remedy)
         if self._estimates.posterior:
             raise ValueError(
                 f"{what} needs each response's own variance, but this fit is moderated. "
                 f"{remedy}, or call it before `moderate`."
             )
-
-    def _need_equal_variances(self, what: str, remedy: str) -> None:
-        if self._covariance:
-            raise ValueError(
-                f"{what} needs equal variances, but this fit has {self._covariance} "
-                f"errors. {remedy}, or fit again without `cov` and `clusters`."
-            )
-
-
-@jax.jit
-def _report(fit: Fit) -> tuple[summary.Table, FTest | None]:
-    table = summary.Table(*(getattr(fit, name) for name in summary.Table._fields))
-    return table, None if fit.sigma.ndim else fit._overall_test()

@@ -1,7 +1,6 @@
 """From arrays laid out as users give them to the engine, and back."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from jaxlm._inputs.arrays import AnyArray, is_traced
 from jaxlm._model.estimates import Estimates
 from jaxlm._numerics import derivatives, engine, tuning
 from jaxlm._numerics.rows import Data
-
-T = TypeVar("T")
 
 
 class Plan(NamedTuple):
@@ -93,11 +90,6 @@ def by_response(X: Array, *per_row: Array | None) -> Any:
     """`X` and arrays laid out like its rows or like `y`, with responses as a batch axis."""
     moved = jax.tree.map(lambda a: a.mT if a.ndim == X.ndim else a[..., None, :], per_row)
     return X[..., None, :, :], *moved
-
-
-def over_batch(function: Callable[..., T], axes: int) -> Callable[..., T]:
-    """A `function` of one dataset, for arguments with this many batch axes."""
-    return over_batch(jax.vmap(function), axes - 1) if axes else function
 
 
 def solve_design(X: Array, plan: Plan) -> Estimates:

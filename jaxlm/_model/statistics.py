@@ -81,18 +81,17 @@ def stderr(fit: Estimates) -> Float[Array, "*batch p"]:
 
 @jax.jit
 def tvalue(fit: Estimates) -> Float[Array, "*batch p"]:
-    return Contrasts.of(fit).statistic()
+    return Contrasts.of(fit).tvalue()
 
 
 @jax.jit
 def log_pvalue(fit: Estimates) -> Float[Array, "*batch p"]:
-    return nan_where(*Contrasts.of(fit).log_pvalue())
+    return Contrasts.of(fit).log_pvalue()
 
 
 @jax.jit
 def pvalue(fit: Estimates) -> Float[Array, "*batch p"]:
-    undefined, log_p = Contrasts.of(fit).log_pvalue()
-    return nan_where(undefined, jnp.exp(log_p))
+    return Contrasts.of(fit).pvalue()
 
 
 @jax.jit

@@ -60,6 +60,11 @@ def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
     return solver(data)
 
 
+def are_few(p: int, q: int) -> bool:
+    """Whether responses ride along in the design's own product, as further columns."""
+    return q <= max(4, p)
+
+
 def _solve_as_responses(data: Data, tuning: Tuning) -> Solution:
     """Solve for `Y` mapped over its first axis, factoring the design once."""
     size, *batch, n, q = data.Y.shape
@@ -95,8 +100,7 @@ def _solve_any_size(data: Data, drop: bool, tuning: Tuning) -> Solution:
 
 def _solve_in_blocks(data: Data, drop: bool, tuning: Tuning) -> Solution:
     (n, p), q = data.X.shape[-2:], data.Y.shape[-1]
-    # A few responses ride along in the design's own product, as further columns.
-    few = q <= max(4, p)
+    few = are_few(p, q)
     riders = q if few else 1
     view = Rows(data, drop, tuning, jnp.zeros(1, jnp.int32), q)
     q_at_once = q if few else max(view.budget // (n + 2 * p), 4 * p, 64)

@@ -80,9 +80,7 @@ def _columns(triangle: Triangle, dtype: np.dtype) -> tuple[Array, Origin]:
     rows = jnp.roll(triangle.factor, -1, -1)
     offset = jnp.pad(triangle.offset, [(0, 0), (0, 1)])
     size = jnp.maximum(jnp.abs(rows).max(-2), jnp.abs(offset * rows[:, 0, -1:]))
-    info = np.finfo(dtype)
-    exponent = jnp.frexp(size)[1].clip(info.minexp + 2, info.maxexp - 2)
-    scale = lax.bitcast_convert_type((1023 - exponent.astype(jnp.int64)) << 52, jnp.float64)
+    scale = small.unit_scale(size, dtype)
     origin = Origin(offset.T.astype(dtype), scale.T.astype(dtype))
     return (rows * scale[:, None]).astype(dtype), origin
 

@@ -79,9 +79,8 @@ def _by_loop(start: Orthonormal) -> Orthonormal:
             jnp.where((index == j)[:, None], b[..., None, :], a - shares * b[..., None, :])
             for a, b in zip(state[:2], finished, strict=True)
         )
-        return Orthonormal(
-            rows, transform, state.kept | ((index == j) & keep[..., None])
-        ), None
+        kept = state.kept | ((index == j) & keep[..., None])
+        return Orthonormal(rows, transform, kept), None
 
     return control.scan(step, start, index)[0]
 

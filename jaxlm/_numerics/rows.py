@@ -201,9 +201,8 @@ class Rows:
         def measure(piece: Piece) -> tuple[Array, Array]:
             ones = jnp.ones_like(piece.X[..., :1])
             logs = piece.mask(jnp.log(ones if piece.weights is None else piece.weights))
-            return piece.mask(ones.astype(jnp.int32)).sum((1, 2), jnp.int32), logs.sum(
-                (1, 2)
-            )
+            present = piece.mask(ones.astype(jnp.int32))
+            return present.sum((1, 2), jnp.int32), logs.sum((1, 2))
 
         return self.stream(lambda piece: piece).fold(measure)
 

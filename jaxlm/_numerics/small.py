@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxlm._numerics import control
 
@@ -63,6 +64,14 @@ def batch_first(a: Array) -> Array:
 def nonzero(scale: Array) -> Array:
     """A norm or count made safe to divide by."""
     return jnp.where(scale == 0, 1, scale)
+
+
+def unit_scale(size: Array, dtype: DTypeLike) -> Array:
+    """The power of two, in the range of `dtype`, that takes each `size` to about 1."""
+    info, own = np.finfo(dtype), np.finfo(size.dtype)
+    exponent = jnp.frexp(size)[1].clip(info.minexp + 2, info.maxexp - 2)
+    bits = (own.maxexp - 1 - exponent.astype(f"int{own.bits}")) << own.nmant
+    return lax.bitcast_convert_type(bits, size.dtype)
 
 
 def finite(arrays: T) -> T:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-import scipy.special
 from jax import Array, lax
 
 from jaxlm._numerics import control
@@ -22,6 +21,15 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 _UNROLL = 4
+_BERNOULLI = {
+    2: 1 / 6,
+    4: -1 / 30,
+    6: 1 / 42,
+    8: -1 / 30,
+    10: 5 / 66,
+    12: -691 / 2730,
+    14: 7 / 6,
+}
 
 
 def log_tail(
@@ -127,7 +135,7 @@ def stirling_error(a: Array) -> Array:
     start = 10 if jnp.finfo(a.dtype).bits == 64 else 3
     large, small = jnp.maximum(a, start), jnp.minimum(a, start)
     inverse, series = 1 / large, 0.0
-    for k, bernoulli in reversed(list(enumerate(scipy.special.bernoulli(14)))[2::2]):
-        series = series * inverse * inverse + float(bernoulli) / (k * (k - 1))
+    for k, bernoulli in reversed(_BERNOULLI.items()):
+        series = series * inverse * inverse + bernoulli / (k * (k - 1))
     stirling = (small - 0.5) * jnp.log(small) - small + math.log(2 * math.pi) / 2
     return jnp.where(a < start, lax.lgamma(small) - stirling, series * inverse)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
+import scipy
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from numpy.polynomial import Chebyshev, Polynomial
@@ -49,18 +49,16 @@ def _flattened(t: Array, df: Array) -> Array:
         a.reshape(()) if a.size == 1 else jnp.broadcast_to(a, shape).ravel()
         for a in (t, df)
     )
-    return lax.optimization_barrier(
-        _log_tail(*lax.optimization_barrier(list(flat)))
-    ).reshape(shape)
+    tails = _log_tail(*lax.optimization_barrier(list(flat)))
+    return lax.optimization_barrier(tails).reshape(shape)
 
 
 @_flattened.def_vmap
 def _(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
     arrays = tuple(a if m else a[None] for a, m in zip(arrays, mapped, strict=True))
     rank = max(a.ndim for a in arrays)
-    return _flattened(
-        *(jnp.expand_dims(a, range(1, 1 + rank - a.ndim)) for a in arrays)
-    ), True
+    aligned = (jnp.expand_dims(a, range(1, 1 + rank - a.ndim)) for a in arrays)
+    return _flattened(*aligned), True
 
 
 def _log_tail(t: Array, df: Array) -> Array:

@@ -20,7 +20,7 @@ def rank_tolerance(dtype: DTypeLike) -> float:
 
 def exact_tolerance(dtype: DTypeLike) -> float:
     """The same for a response, which is then fitted exactly."""
-    return float(jnp.finfo(dtype).eps) * 3
+    return float(jnp.finfo(dtype).eps) * (3 if _double(dtype) else 1.5)
 
 
 def estimable_tolerance(dtype: DTypeLike) -> float:

@@ -109,10 +109,8 @@ def upper_rows(
     # The second projection removes what the rounding of the first has left.
     for _ in range(2):
         part = einsum("...np,...nq->...pq", Q, residuals)
-        residuals, effects = (
-            residuals - einsum("...np,...pq->...nq", Q, part),
-            effects + part,
-        )
+        residuals -= einsum("...np,...pq->...nq", Q, part)
+        effects += part
     size = nonzero(jnp.abs(residuals).max(-2, keepdims=True))
     norms = size * jnp.linalg.norm(residuals / size, axis=-2, keepdims=True)
     return jnp.block([[R, effects], [jnp.zeros((*batch, 1, p), rows.dtype), norms]])

@@ -17,17 +17,19 @@ class Tuning(NamedTuple):
             LAPACK spends about a microsecond on each matrix, however small.
         fused_columns: Most columns, with the responses and the ones, whose products are
             summed in one loop. A matrix product has a high cost per row, however narrow.
+        serial: Whether a loop of single steps is faster than a sort.
         row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
     """
 
     block_bytes: int
     loop_columns: int
     fused_columns: int
+    serial: bool
     row_axes: tuple[Hashable, ...] = ()
 
 
-CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=9)
-ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=9)
+CPU = Tuning(block_bytes=3 << 20, loop_columns=32, fused_columns=9, serial=True)
+ACCELERATOR = Tuning(block_bytes=512 << 20, loop_columns=0, fused_columns=9, serial=False)
 
 
 def default() -> Tuning:

@@ -230,3 +230,31 @@ def test_smoother_matches_lowess():
         np.interp([4, 14, 25], places, smooth),
         [4.96545927719, 32.96250613616, 84.32869809683],
     )
+
+
+def test_a_refused_frame_teaches_the_model_nothing():
+    model = jaxlm.lm("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 5]})
+
+    with pytest.raises(TypeError, match="holds text"):
+        model.predict({"x": ["4"]})
+
+    np.testing.assert_allclose(model.predict({"x": [4]}), [5.5])
+
+
+def test_dates_stay_dates():
+    days = pd.date_range("2020-01-01", periods=4)
+    model = jaxlm.lm("y ~ day", {"day": days, "y": [1, 3, 2, 5]})
+
+    with pytest.raises(TypeError, match=r"fitted as dates.*holds numbers"):
+        model.predict({"day": [2021]})
+
+    (axes,) = model.plot_fit().axes
+    np.testing.assert_allclose(axes.lines[0].get_ydata()[[0, -1]], [1.1, 4.4])
+    assert "Jan-02" in axes.xaxis.get_major_formatter().format_ticks(axes.get_xticks())
+
+
+def test_a_fit_refuses_its_columns_in_another_order(cars):
+    fit = jaxlm.fit(cars[["wt", "hp"]], cars[["mpg", "qsec"]])
+
+    with pytest.raises(ValueError, match="fitted in the order"):
+        fit[0].predict(cars[["hp", "wt"]])

@@ -180,7 +180,7 @@ def test_a_dose_of_zero_is_the_limit_of_small_ones():
 
 
 def test_a_mean_written_in_numpy_is_refused():
-    with pytest.raises(TypeError, match=r"`mean` uses NumPy.*jax\.numpy"):
+    with pytest.raises(TypeError, match=r"`mean.coef, X.` uses NumPy.*jax\.numpy"):
         jaxlm.fit_nonlinear(lambda coef, x: np.exp(coef[0] * x), [1], x, y)
 
 

@@ -97,3 +97,14 @@ def test_information_takes_memory_in_proportion_to_the_data(x64):
 def test_errors_name_the_fault(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("sigma2", "unit"), [(1e-22, 1), (1e30, 1e22)])
+def test_the_bound_keeps_to_the_range_of_float32(sigma2, unit):
+    design = np.float32([[1, 0], [1, 1], [1, 2], [1, 3]]) * np.float32(unit)
+
+    bound = jaxlm.cramer_rao_bound([1, 1], sigma2, design)
+
+    np.testing.assert_allclose(
+        bound.diagonal()[:2], np.r_[0.7, 0.2] * sigma2 / unit**2, 1e-5
+    )

@@ -84,3 +84,12 @@ def test_moderate_refuses():
         jaxlm.moderate(fit[0])
     with pytest.raises(ValueError, match="before `moderate`"):
         jaxlm.moderate(fit).lr_test()
+
+
+def test_moderation_ignores_the_units_where_most_responses_are_constant():
+    rng = np.random.default_rng(0)
+    X, Y = jaxlm.add_intercept(np.arange(12)), rng.normal(size=(12, 6)) * [0, 0, 0, 0, 1, 1]
+
+    plain, tiny = (jaxlm.moderate(jaxlm.fit(X, Y * unit)) for unit in (1, 1e-6))
+
+    np.testing.assert_allclose(tiny.pvalue, plain.pvalue, 1e-9)

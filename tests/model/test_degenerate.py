@@ -168,3 +168,13 @@ def test_empty_axes(X, y, coef):
     assert np.isnan(fit.pvalue).all()
     assert fit.predict(np.ones(X)).shape == y
     assert fit.summary()
+
+
+def test_noise_of_a_dozen_last_places_is_no_exact_fit():
+    x = np.arange(30, dtype=np.float32)
+    response = np.float32(1e6 + np.sin(7 * x))
+
+    fit = jaxlm.fit(jaxlm.add_intercept(x), response)
+
+    rss = np.polyfit(x, response.astype(float) - 1e6, 1, full=True)[1]
+    np.testing.assert_allclose(fit.rss, rss[0], 1e-4)

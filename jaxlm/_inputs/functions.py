@@ -1,0 +1,91 @@
+"""Functions that users supply: a mean, or a log-likelihood."""
+
+import dataclasses
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlm._inputs.arrays import is_traced, real_array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Static:
+    """Any object as a static argument: if it has no hash, it equals only itself."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        try:
+            return hash((type(self.value), self.value))
+        except TypeError:
+            return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Static) or hash(self) != hash(other):
+            return False
+        return self.value is other.value or self.value == other.value
+
+
+def traced_call(usage: str, function: Callable[..., Any], *args: Any) -> Array:
+    """Call the user's `function`, which must be written in JAX and called as `usage`."""
+    try:
+        result = function(*args)
+    except (
+        jax.errors.TracerArrayConversionError,
+        jax.errors.ConcretizationTypeError,
+    ) as error:
+        raise TypeError(
+            f"`{usage}` uses NumPy, `math` or a Python `if` on its arguments, so it cannot "
+            "be differentiated. Write it with `jax.numpy`, and its `where` for branches."
+        ) from error
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(
+            f"`{usage}` failed on arguments of shapes {jax.tree.map(np.shape, args)}: "
+            f"{str(error).rstrip('.')}. Write it to take these, in this order, as JAX "
+            "arrays."
+        ) from error
+    return jnp.asarray(real_array(usage, result))
+
+
+def check_indices(usage: str, function: Callable[..., Any], arguments: list[Any]) -> None:
+    """Refuse an index past the end of an argument, for which JAX would take its last entry.
+
+    NumPy raises instead, so each of the traced `arguments` is in turn replaced by zeros.
+    """
+
+    def probe(position: int) -> None:
+        zeros = jax.tree.map(
+            lambda a: np.broadcast_to(np.zeros((), a.dtype), a.shape), arguments[position]
+        )
+        try:
+            with np.errstate(all="ignore"):
+                function(*arguments[:position], zeros, *arguments[position + 1 :])
+        except Exception as error:
+            # Any other fault may be the stand-in's, and shows in the real call if not.
+            if isinstance(error, IndexError) and "out of bounds" in str(error):
+                raise ValueError(
+                    f"`{usage}` reads past the end of an argument: {error}. Give a value "
+                    "for every coefficient and column that it uses; indices count from 0."
+                ) from None
+
+    jax.eval_shape(lambda: [probe(i) for i in range(len(arguments))])
+
+
+def fingerprint(function: Callable[..., Any], *shapes: Any) -> Hashable:
+    """What `function` computes now. `jit` would keep the globals that it first saw."""
+    program = jax.make_jaxpr(lambda *args: function(*args))(*shapes)
+    return str(program.jaxpr), *map(_contents, program.consts)
+
+
+def _contents(constant: Any) -> Hashable:
+    if is_traced(constant):
+        return id(constant)
+    if jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
+        constant = jax.random.key_data(constant)
+    spread = isinstance(constant, Array) and not constant.is_fully_addressable
+    return id(constant) if spread else hash(np.asarray(constant).tobytes())

@@ -1,0 +1,33 @@
+"""How a model was fitted, and what that rules out."""
+
+from typing import NamedTuple
+
+
+class Kind(NamedTuple):
+    """The static part of a `Fit`.
+
+    Attributes:
+        many: Whether the last batch axis runs over responses.
+        weighted: Whether there were weights.
+        covariance: The name of the robust covariance, if there is one.
+    """
+
+    many: bool
+    weighted: bool
+    covariance: str | None = None
+
+    def need_equal_variances(self, what: str, remedy: str) -> None:
+        if self.covariance:
+            raise ValueError(
+                f"{what} needs equal variances, but this fit has {self.covariance} "
+                f"errors. {remedy}, or fit again without `cov` and `clusters`."
+            )
+
+    def need_noise(self, weights: object, instead: str) -> None:
+        """For a prediction interval, at rows with these `weights`."""
+        self.need_equal_variances("A prediction interval", f"Pass {instead}")
+        if self.weighted and weights is None:
+            raise ValueError(
+                "This fit is weighted, so the variance of a new response is unknown. Pass "
+                f"the new rows' `weights`, or {instead} for their mean."
+            )

@@ -1,0 +1,29 @@
+"""The numbers of a summary, from one program: each would have its cost in compiling."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from jaxlm._display.summary import Overall, Table
+from jaxlm._inputs import calls
+from jaxlm._model import hypotheses, statistics
+from jaxlm._model.estimates import Estimates
+
+
+def report(fit: Estimates, tested: bool = True) -> tuple[Table, Overall | None]:
+    """The table; and if `tested`, the overall test of a single fit without constraints."""
+    tested = tested and not (fit.constraint or fit.response.rss.ndim)
+    results = calls.run(_report, fit.response.coef.dtype, fit, tested=tested)
+    table, overall = jax.tree.map(np.asarray, results)
+    return table, jax.tree.map(float, overall)
+
+
+@partial(jax.jit, static_argnames="tested")
+def _report(fit: Estimates, *, tested: bool) -> tuple[Table, Overall | None]:
+    computed = (getattr(statistics, name)(fit) for name in Table._fields[1:])
+    table = Table(fit.response.coef, *computed)  # pyright: ignore[reportArgumentType]
+    if not tested:
+        return table, None
+    test = hypotheses.joint_test(fit, None, None, None)
+    return table, Overall(*(getattr(test, name) for name in Overall._fields))
