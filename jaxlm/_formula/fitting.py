@@ -98,15 +98,16 @@ def _pooled(sample: Sample) -> Estimates:
     """One fit of all the rows. The model matrix never exists whole."""
     n, p = len(sample.y), len(sample.rows.design.names)
     Y = sample.y.reshape(n, -1)
-    size = streams.block_rows(p, Y.shape[1])
+    most = streams.block_rows(p, Y.shape[1])
 
     def reduce(start: int) -> Triangle:
-        rows, X = slice(start, start + size), precision.aligned((p, size), _DOUBLE)
+        rows, size = slice(start, start + most), streams.padded_rows(n - start, most)
+        X, pad = precision.aligned((p, size), _DOUBLE), partial(blocks.padded, size=size)
         sample.rows.design.fill(X[:, : n - start], sample.rows.values, rows)
-        pad = partial(blocks.padded, size=size)
-        return streams.reduce(Data(X.T, pad(Y[rows]), pad(sample.weights[rows, None])))
+        block = Data(X.T, pad(Y[rows]), pad(sample.weights[rows, None]))
+        return streams.reduce(block, n - start)
 
-    starts = range(0, n, size)
+    starts = range(0, n, most)
     triangle = streams.merge_all(progress(overlap(reduce, starts), "rows", len(starts)))
     solution = blocks.solve(triangle, _DOUBLE, sample.formula.intercept)
     return Layout(0, sample.y.ndim == 2, False).estimates(solution)

@@ -79,7 +79,14 @@ class Regression:
 
     @functools.cached_property
     def _linear(self) -> Any:
-        return fitting.at_rows(Fit.predict, self.fit, self.sample.rows)
+        rows = self.sample.rows
+        if self.sample.grouping or self.estimates.design.aliased.any():
+            return fitting.at_rows(Fit.predict, self.fit, rows)
+        # Every row is estimable, and a plain product need not wait for the compiler.
+        with np.errstate(all="ignore"):
+            return np.where(
+                rows.complete, self.estimates.response.coef @ rows.matrix().T, np.nan
+            ).T
 
 
 def _add(values: Any, offset: np.ndarray | float) -> np.ndarray:

@@ -3,21 +3,25 @@
 import contextlib
 import functools
 import itertools
-import math
 import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 
 MOST_VALUES = 4096
+_WATCH_SECONDS = 1.5e-4
+_MOST_RESULTS = 16 * MOST_VALUES
 
-# Without LLVM's optimiser, a program compiles a third sooner and runs microseconds longer.
-_UNOPTIMISED = {"xla_backend_optimization_level": 0}
+# On fewer words, a program without LLVM's optimiser runs only microseconds longer. It
+# compiles a third sooner.
+_WORTH_OPTIMISING = 512
 # A program that is one kernel cannot call these, or XLA's library of products.
 _LIBRARY_CALLS = re.compile(r"stablehlo\.(custom_call|sort|scatter)")
 _NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -43,28 +47,7 @@ def call(
     leaves, tree = jax.tree.flatten(args)
     types = tuple([(a.shape, a.dtype) for a in leaves])
     x64 = to_numpy or jax.config.read("jax_enable_x64")
-    # The arguments are concrete, so the call can leave a trace that surrounds it.
-    with jax.core.eval_context(), jax.enable_x64(x64):
-        program = _program(function, tuple(options.items()), tree, types, to_numpy, x64)
-        return program(leaves)
-
-
-class _Packing(NamedTuple):
-    """The arrays of a tree, end to end as float64, which holds their integers exactly."""
-
-    tree: Any
-    places: list[tuple[slice, tuple[int, ...], np.dtype]]
-
-    @classmethod
-    def of(cls, tree: Any, types: _Types) -> "_Packing":
-        ends = itertools.accumulate((math.prod(shape) for shape, _ in types), initial=0)
-        spans = itertools.starmap(slice, itertools.pairwise(ends))
-        return cls(tree, [(at, *kind) for at, kind in zip(spans, types, strict=True)])
-
-    def open(self, values: Any) -> Any:
-        return self.tree.unflatten(
-            [_as(values[at].reshape(shape), dtype) for at, shape, dtype in self.places]
-        )
+    return _program(function, tuple(options.items()), tree, types, to_numpy, x64)(leaves)
 
 
 @functools.lru_cache(512)
@@ -76,46 +59,85 @@ def _program(
     to_numpy: bool,
     x64: bool,
 ) -> Callable[[list[Any]], Any]:
-    """A function of the arguments' leaves. For NumPy results, one array goes each way."""
-    bound = jax.jit(lambda args: function(*args, **dict(options)))
-    shapes = tree.unflatten(itertools.starmap(jax.ShapeDtypeStruct, types))
-    results, structure = jax.tree.flatten(jax.eval_shape(bound, shapes))
-    small = sum(a.size for a in results) <= 16 * MOST_VALUES
-    if not small or not to_numpy:
-        program = _compile(bound, shapes) if small else bound
-        deliver = functools.partial(jax.tree.map, np.asarray) if to_numpy else lambda a: a
-        return lambda leaves: deliver(program(tree.unflatten(leaves)))
+    """A function of the arguments' leaves."""
+    bound = jax.jit(lambda leaves: function(*tree.unflatten(leaves), **dict(options)))
+    shapes = list(itertools.starmap(jax.ShapeDtypeStruct, types))
+    with _scope(x64):
+        results = jax.eval_shape(bound, shapes)
+        if sum(a.size for a in jax.tree.leaves(results)) <= _MOST_RESULTS:
+            return _packed(bound, shapes, results) if to_numpy else _compile(bound, shapes)
 
-    given = _Packing.of(tree, types)
-    taken = _Packing.of(structure, tuple((a.shape, a.dtype) for a in results))
-    packed = _compile(
-        lambda values: _pack(jax.tree.leaves(bound(given.open(values))), jnp),
-        jax.ShapeDtypeStruct((given.places[-1][0].stop,), np.float64),
-    )
-    return lambda leaves: taken.open(np.asarray(packed(_pack(leaves, np))))
+    def long(leaves: list[Any]) -> Any:
+        with _scope(x64):
+            return jax.tree.map(np.asarray, bound(leaves)) if to_numpy else bound(leaves)
+
+    return long
+
+
+@contextlib.contextmanager
+def _scope(x64: bool) -> Iterator[None]:
+    # The arguments are concrete, so the call can leave a trace that surrounds it.
+    with jax.core.eval_context(), jax.enable_x64(x64):
+        yield
+
+
+def _packed(function: Callable[[Any], Any], shapes: list[Any], results: Any) -> Any:
+    """With one array passed each way: float64, which holds the integers exactly.
+
+    It travels as halves of 32 bits, which JAX leaves alone whatever its setting.
+    """
+    results, tree = jax.tree.flatten(results)
+    given, taken = _places(shapes), _places(results)
+
+    def inner(halves: Array) -> Array:
+        values = halves.view(np.float64)
+        leaves = [
+            values[at : at + a.size].reshape(a.shape).astype(a.dtype) for at, a in given
+        ]
+        flat = [a.ravel() for a in jax.tree.leaves(function(leaves))]
+        return jnp.concatenate(flat, dtype=np.float64).view(np.uint32)
+
+    size = sum(a.size for a in shapes)
+    program = _compile(inner, jax.ShapeDtypeStruct((2 * size,), np.uint32))
+    spans = [(a.shape, 8 * at) for at, a in taken]
+    others = [(i, a.dtype) for i, a in enumerate(results) if a.dtype != np.float64]
+
+    def outer(leaves: list[Any]) -> Any:
+        values = np.concatenate(leaves, axis=None, dtype=np.float64)
+        memory = np.asarray(_awaited(program(values.view(np.uint32)))).tobytes()
+        arrays = [np.ndarray(shape, np.float64, memory, at) for shape, at in spans]
+        for i, dtype in others:
+            arrays[i] = arrays[i].astype(dtype)
+            arrays[i].setflags(write=False)
+        return tree.unflatten(arrays)
+
+    return outer
+
+
+def _awaited(array: Any) -> Array:
+    """Watch for a moment first: a thread that sleeps takes longer than this to wake."""
+    end = time.perf_counter() + _WATCH_SECONDS
+    while not array.is_ready() and time.perf_counter() < end:
+        pass
+    return array
+
+
+def _places(arrays: list[Any]) -> list[tuple[int, Any]]:
+    starts = itertools.accumulate((a.size for a in arrays), initial=0)
+    return list(zip(starts, arrays, strict=False))
 
 
 def _compile(function: Callable[[Any], Any], shapes: Any) -> Callable[[Any], Any]:
     """As one kernel where XLA can: a hundred small ones keep its threads waking."""
-    function = jax.jit(function)
+    function, size = jax.jit(function), sum(a.size for a in jax.tree.leaves(shapes))
+    level = {"xla_backend_optimization_level": int(size > _WORTH_OPTIMISING)}
     marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
     whole = jax.jit(lambda a: set_xla_metadata(function(a), **marks)).lower(shapes)
     if not _LIBRARY_CALLS.search(whole.as_text()):
         # The marks and the option are experimental, so another XLA may refuse them.
         with contextlib.suppress(jax.errors.JaxRuntimeError):
-            return whole.compile(_UNOPTIMISED | _NO_LIBRARY)
-    return function.lower(shapes).compile(_UNOPTIMISED)
-
-
-def _pack(leaves: list[Any], xp: Any) -> Any:
-    return xp.concatenate([xp.asarray(a).ravel() for a in leaves], dtype=np.float64)
-
-
-def _as(array: Any, dtype: np.dtype) -> Any:
-    """Read-only, like the values that it was cut from."""
-    if array.dtype != dtype and isinstance(array := array.astype(dtype), np.ndarray):
-        array.setflags(write=False)
-    return array
+            return whole.compile(level | _NO_LIBRARY)
+    return function.lower(shapes).compile(level)
 
 
 def _is_uncommitted(array: Any) -> bool:

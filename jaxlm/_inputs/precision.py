@@ -27,13 +27,14 @@ def working_dtype(
     call's `others` are traced.
     """
     arrays = data if weights is None else (*data, weights)
-    voters = [a for a in arrays if a is not weights or _is_float(a)] or arrays
-    single = any(map(_is_float, voters)) and all(
-        a.dtype.itemsize <= (4 if _is_float(a) else 2) for a in voters
-    )
-    if single:
+    voters = data if weights is None or not _is_float(weights) else arrays
+    floats, wide, ours = False, False, False
+    for a in voters:
+        is_float, size = _is_float(a), a.dtype.itemsize
+        floats, wide = floats or is_float, wide or size > (4 if is_float else 2)
+        ours = ours or size == 8 or isinstance(a, np.ndarray)
+    if floats and not wide:
         return np.dtype(np.float32)
-    ours = any(isinstance(a, np.ndarray) or a.dtype.itemsize == 8 for a in voters)
     if ours and not is_traced(arrays, others):
         return np.dtype(np.float64)
     return jax.dtypes.canonicalize_dtype(np.float64)

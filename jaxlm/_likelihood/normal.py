@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.linalg import block_diag
 
 from jaxlm._inputs.arrays import ArrayLike, is_traced, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
@@ -160,7 +161,7 @@ def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     gram = einsum("ni,nj->ij", jacobian * weights[:, None], jacobian) / sigma2
     variance = _of_variance(weights, sigma2)
     undefined = ~jnp.isfinite((weights * values).sum() + variance)
-    return nan_where(undefined, jnp.pad(gram, (0, 1)).at[-1, -1].set(variance))
+    return nan_where(undefined, block_diag(gram, variance))
 
 
 def _of_variance(weights: Array, sigma2: Array) -> Array:
@@ -176,7 +177,7 @@ def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     # In units of sigma first, as `inv(X'WX)` or `sigma2**2` alone could be out of range.
     root = fit.design.root * sqrt(sigma2)
     of_variance = sigma2 * (sigma2 / _of_variance(weights, jnp.ones_like(sigma2)))
-    bound = jnp.pad(matmul(root, root.T), (0, 1)).at[-1, -1].set(of_variance)
+    bound = block_diag(matmul(root, root.T), of_variance)
     aliased = jnp.append(fit.design.aliased, False)
     failed = ~is_positive(sigma2) | jnp.isnan(fit.response.rss) | (fit.design.nobs == 0)
     return nan_where(aliased | aliased[:, None] | failed, bound)

@@ -144,13 +144,16 @@ class _Block:
     def reduce(self) -> Triangle:
         X, Y, weights = self.data.X, self.data.Y, np.asarray(self.data.weights)
         weights[..., self.filled :, :] = 0
-        if X.ndim == 2 and X.size and Y.size and engine.are_few(X.shape[1], Y.shape[1]):
+        riders = (
+            X.ndim == 2 and X.size and Y.size and engine.are_few(X.shape[1], Y.shape[1])
+        )
+        if riders and self.filled > streams.FEW_ROWS:
             plain = self.data._replace(weights=None) if (weights == 1).all() else self.data
             step = quick_triangles.reduce
             triangle, accurate = calls.on_host(step, plain, tuning=tuning.default())
             if accurate:
                 return triangle
-        triangle = streams.reduce(self.data)
+        triangle = streams.reduce(self.data, self.filled)
         if not np.isfinite(np.asarray(triangle.factor)).all():
             self._refuse()
         return triangle

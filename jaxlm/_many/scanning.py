@@ -151,7 +151,8 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
         j = queue[i]
         column = g[:, j, None]
         left = y - column * cosine[:, j]
-        return whole.at[:, j].set((left * left).sum(0) - (left * column).sum(0) ** 2)
+        squares = (left * left).sum(0) - (left * column).sum(0) ** 2
+        return lax.dynamic_update_index_in_dim(whole, squares, j, 1)
 
     return control.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
 

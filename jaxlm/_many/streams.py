@@ -4,13 +4,16 @@ import functools
 from collections.abc import Iterable
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from jaxlm._inputs import calls
 from jaxlm._many import blocks
 from jaxlm._numerics import triangles
 from jaxlm._numerics.rows import Data
 from jaxlm._numerics.triangles import Triangle
+
+# NumPy factors this many in less time than a whole block takes, and compiles nothing.
+FEW_ROWS = 3500
 
 _reduce = jax.jit(triangles.reduce, static_argnames="drop")
 
@@ -19,9 +22,18 @@ def block_rows(p: int, q: int) -> int:
     return max(blocks.block_rows(p + q), triangles.run_length(p))
 
 
-def reduce(block: Data) -> Triangle:
-    """The triangle of a block of float64 rows."""
-    return calls.on_host(_reduce, block, drop=False)
+def padded_rows(rows: int, block: int) -> int:
+    """The size for this many `rows`: a whole `block`, unless they are few."""
+    return min(blocks.power_of_two(2 * rows - 1), block) if rows <= FEW_ROWS else block
+
+
+def reduce(block: Data, rows: int) -> Triangle:
+    """The triangle of float64 rows, of which only the first `rows` have weight."""
+    if rows > FEW_ROWS:
+        return calls.on_host(_reduce, block, drop=False)
+    size = padded_rows(rows, block.X.shape[-2])
+    with np.errstate(all="ignore"):
+        return triangles.reduce(blocks.take(block, np.s_[..., :size, :]), drop=False)
 
 
 def merge_all(parts: Iterable[Triangle]) -> Triangle:
@@ -32,16 +44,11 @@ def merge_all(parts: Iterable[Triangle]) -> Triangle:
         for _ in range((count & -count).bit_length() - 1):
             triangle = _merge(stack.pop(), triangle)
         stack.append(triangle)
-    # Even a lone block is merged, so that a second compiles nothing.
-    nothing = jax.tree.map(lambda a: a * 0, stack[0])
-    return functools.reduce(_merge, reversed(stack), nothing)
+    return functools.reduce(_merge, reversed(stack))
 
 
 def _merge(a: Triangle, b: Triangle) -> Triangle:
-    return calls.on_host(_merge_pair, a, b)
-
-
-@jax.jit
-def _merge_pair(a: Triangle, b: Triangle) -> Triangle:
-    axis = a.nobs.ndim
-    return triangles.merge(jax.tree.map(lambda *pair: jnp.stack(pair, axis), a, b))
+    with np.errstate(all="ignore"):
+        return triangles.merge(
+            jax.tree.map(lambda *pair: np.stack(pair, a.nobs.ndim), a, b)
+        )

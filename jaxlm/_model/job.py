@@ -47,7 +47,7 @@ class Job(NamedTuple):
         drop = missing == "drop"
         separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
         dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
-        plan = Plan.of(dtype, X, y, weights)._replace(drop=drop, separate=separate)
+        plan = Plan.of(dtype, X, y, weights, drop=drop, separate=separate)
         return cls(X, y, weights, clusters, covariance, plan, columns)
 
     def finish(self, estimates: Estimates) -> Fit:

@@ -31,8 +31,8 @@ class Plan(NamedTuple):
     separate: bool = False
 
     @classmethod
-    def of(cls, dtype: np.dtype, *data: AnyArray | None) -> "Plan":
-        return cls(dtype, tuning.default(), is_traced(data))
+    def of(cls, dtype: np.dtype, *data: AnyArray | None, **gaps: bool) -> "Plan":
+        return cls(dtype, tuning.default(), is_traced(data), **gaps)
 
     def over_rows(self, axes: tuple[Any, ...]) -> "Plan":
         """For rows that are split over these axes of a `shard_map`."""

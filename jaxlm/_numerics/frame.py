@@ -124,7 +124,7 @@ class Frame(NamedTuple):
     def unrounded(self, origin: Origin, moments: Moments) -> tuple["Frame", Origin]:
         """The same frame, read without the offsets whose subtraction would round."""
         small = moments.uncentred < 4 * moments.squares
-        offset = origin.offset.at[:-1].multiply(~small)
+        offset = origin.offset * jnp.pad(~small, [(0, 1), (0, 0)])
         level = self.level - jnp.where(small, moments.offset, 0)
         return self._replace(level=level), origin._replace(offset=offset)
 

@@ -80,11 +80,12 @@ def solve(rows: Rows, factored: Factored) -> ResponseSolution:
     def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         count, coef, rss, done = state
         vectors = frame.to_columns(coef)
+        slopes = jnp.pad(vectors[:p], [(0, 1), (0, 0), (0, 0)])
 
         def measure(part: _Part) -> tuple[Array, Array]:
             # The fit's level is taken from the response first, which does not round.
             y = about(vectors[p] * scale * one, part.piece)
-            r = lax.optimization_barrier(y - part.design.times(vectors.at[p].set(0)))
+            r = lax.optimization_barrier(y - part.design.times(slopes))
             return cross(part.orthonormal, r), squares(r)
 
         effects, rr = stream.fold(measure)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -63,7 +63,8 @@ def batch_first(a: Array) -> Array:
 
 def nonzero(scale: Array) -> Array:
     """A norm or count made safe to divide by."""
-    return jnp.where(scale == 0, 1, scale)
+    xp: Any = np if isinstance(scale, np.ndarray) else jnp
+    return xp.where(scale == 0, 1, scale)
 
 
 def unit_scale(size: Array, dtype: DTypeLike) -> Array:
@@ -97,6 +98,8 @@ def anywhere(flags: Array) -> Bool[Array, ""]:
 
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
+    if isinstance(a, np.ndarray):
+        return a.sum(axis)
     if not 0 < a.shape[axis] <= _SHORT_SUM:
         if jax.typeof(a).sharding.mesh.auto_axes:
             return a.sum(axis)  # The only kind that XLA can split over devices.

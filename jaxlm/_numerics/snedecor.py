@@ -132,10 +132,13 @@ def deviance(e: Array, log1p_e: Array) -> Array:
 
 def stirling_error(a: Array) -> Array:
     """`log(gamma(a))` less `(a - 1/2) log(a) - a + log(2 pi) / 2`."""
-    start = 10 if jnp.finfo(a.dtype).bits == 64 else 3
-    large, small = jnp.maximum(a, start), jnp.minimum(a, start)
-    inverse, series = 1 / large, 0.0
+    shift = 10 if jnp.finfo(a.dtype).bits == 64 else 3
+    # A small argument is raised by gamma's recurrence to where the series converges.
+    small = jnp.minimum(a, shift)
+    raised = small + shift
+    inverse, series = 1 / jnp.where(a < shift, raised, a), 0.0
     for k, bernoulli in reversed(_BERNOULLI.items()):
         series = series * inverse * inverse + bernoulli / (k * (k - 1))
-    stirling = (small - 0.5) * jnp.log(small) - small + math.log(2 * math.pi) / 2
-    return jnp.where(a < start, lax.lgamma(small) - stirling, series * inverse)
+    steps = math.prod((small + j for j in range(1, shift)), start=jnp.sqrt(small * raised))
+    moved = jnp.log(raised**shift / steps) + small * jnp.log1p(shift / small) - shift
+    return series * inverse + jnp.where(a < shift, moved, 0)

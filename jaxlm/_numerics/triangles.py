@@ -2,14 +2,16 @@
 
 The engine may read its rows again, so it can start from a Gram matrix. One reading has
 to be stable whatever the design, so this is Householder's method on centred columns.
+The functions take NumPy arrays too, which need no compiling.
 """
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlm._numerics.rows import RUN, Data
@@ -49,27 +51,28 @@ def run_length(p: int) -> int:
 
 def reduce(data: Data, drop: bool) -> Triangle:
     """The triangle of each dataset. The number of rows is a power of two."""
+    xp = data.X.__array_namespace__()
     batch, (n, p) = data.batch, data.X.shape[-2:]
     length = min(n, run_length(p))
     X, Y, weights = data = jax.tree.map(
-        lambda a: jnp.broadcast_to(a, (*batch, *a.shape[-2:])).reshape(
+        lambda a: xp.broadcast_to(a, (*batch, *a.shape[-2:])).reshape(
             *batch, n // length, length, a.shape[-1]
         ),
         data,
     )
     present = data.present(drop)
-    weights = jnp.ones_like(Y[..., :1]) if weights is None else weights
-    values = jnp.concatenate([X, Y], -1)
+    weights = xp.ones_like(Y[..., :1]) if weights is None else weights
+    values = xp.concatenate([X, Y], -1)
     if present is not None:
-        values, weights = jnp.where(present, values, 0), jnp.where(present, weights, 0)
-    roots = jnp.sqrt(weights)
+        values, weights = xp.where(present, values, 0), xp.where(present, weights, 0)
+    roots = xp.sqrt(weights)
     offset = _mean(values, roots)
     rows = roots * _after_ones(values - offset[..., None, :])
     runs = Triangle(
         upper_rows(rows, p + 1),
         offset,
         (weights != 0).sum((-2, -1)),
-        jnp.log(nonzero(weights)).sum((-2, -1)),
+        xp.log(nonzero(weights)).sum((-2, -1)),
     )
     while (count := runs.nobs.shape[-1]) > 1:
         split = (*batch, max(count // FAN, 1), min(count, FAN))
@@ -81,8 +84,9 @@ def reduce(data: Data, drop: bool) -> Triangle:
 
 def merge(parts: Triangle) -> Triangle:
     """One triangle for all those on the last batch axis."""
+    xp = parts.factor.__array_namespace__()
     *batch, count, height, width = parts.factor.shape
-    offset = _mean(parts.offset, jnp.abs(parts.factor[..., 0, :1]))
+    offset = _mean(parts.offset, xp.abs(parts.factor[..., 0, :1]))
     rows = move(parts, offset[..., None, :]).factor.reshape(*batch, count * height, width)
     return Triangle(
         upper_rows(rows, parts.p + 1), offset, parts.nobs.sum(-1), parts.log_weight.sum(-1)
@@ -100,31 +104,35 @@ def upper_rows(
     rows: Float[Array, "*batch n p+q"], p: int
 ) -> Float[Array, "*batch p+1 p+q"]:
     """`[R, Q'Y]`, where `QR` is the first `p` columns; below it, the residuals' norms."""
+    xp = rows.__array_namespace__()
     *batch, n, width = rows.shape
-    rows = jnp.pad(rows, [*[(0, 0)] * len(batch), (0, max(p + 1 - n, 0)), (0, 0)])
+    rows = xp.pad(rows, [*[(0, 0)] * len(batch), (0, max(p + 1 - n, 0)), (0, 0)])
     if width == p + 1:
-        return jnp.linalg.qr(rows, mode="r")
+        return xp.linalg.qr(rows, mode="r")
     # Factored together, responses would cost their number squared, and share their NaN.
-    (Q, R), residuals, effects = jnp.linalg.qr(rows[..., :p]), rows[..., p:], 0
+    (Q, R), residuals, effects = xp.linalg.qr(rows[..., :p]), rows[..., p:], 0
+    times = np.matmul if xp is np else partial(einsum, "...ij,...jk->...ik")
     # The second projection removes what the rounding of the first has left.
     for _ in range(2):
-        part = einsum("...np,...nq->...pq", Q, residuals)
-        residuals -= einsum("...np,...pq->...nq", Q, part)
+        part = times(Q.mT, residuals)
+        residuals = residuals - times(Q, part)
         effects += part
-    size = nonzero(jnp.abs(residuals).max(-2, keepdims=True))
-    norms = size * jnp.linalg.norm(residuals / size, axis=-2, keepdims=True)
-    return jnp.block([[R, effects], [jnp.zeros((*batch, 1, p), rows.dtype), norms]])
+    size = nonzero(xp.abs(residuals).max(-2, keepdims=True))
+    norms = size * xp.linalg.norm(residuals / size, axis=-2, keepdims=True)
+    return xp.block([[R, effects], [xp.zeros((*batch, 1, p), rows.dtype), norms]])
 
 
 def _mean(
     values: Float[Array, "*batch n m"], roots: Float[Array, "*batch n 1"]
 ) -> Float[Array, "*batch m"]:
     """With weights `roots**2`. Taken about the heaviest row, it is exact for a constant."""
-    start = jnp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
+    xp = values.__array_namespace__()
+    start = xp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
     weights = (roots / nonzero(roots.max(-2, keepdims=True))) ** 2
     moved, axis = weights * (values - start), values.ndim - 2
     return start[..., 0, :] + total(moved, axis) / nonzero(total(weights, axis))
 
 
 def _after_ones(values: Array, one: int = 1) -> Array:
-    return jnp.pad(values, [*[(0, 0)] * (values.ndim - 1), (1, 0)], constant_values=one)
+    xp = values.__array_namespace__()
+    return xp.pad(values, [*[(0, 0)] * (values.ndim - 1), (1, 0)], constant_values=one)

@@ -213,7 +213,7 @@ def test_another_number_of_rows_compiles_nothing(data):
         model = jaxlm.lm("y ~ x + g", frame)
         return model.summary(), model.tidy(), model.predict(frame, interval="confidence")
 
-    work(30)
+    work(5000)
     compiled = []
 
     def listen(event, *_, **__):
