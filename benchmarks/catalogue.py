@@ -69,7 +69,7 @@ def _curve_fit(X: np.ndarray, y: np.ndarray) -> Any:
 
 
 def _logistic(coef: Any, X: Any, y: Any) -> Any:
-    return jax.nn.log_sigmoid(jnp.sign(y) * (X * coef).sum(1)).sum()
+    return jax.nn.log_sigmoid(jnp.sign(y) * (X @ coef)).sum()
 
 
 def _scan(X: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -20,9 +20,8 @@ from jaxlm._inputs.arrays import (
 )
 from jaxlm._inputs.functions import Static
 from jaxlm._model.solving import by_response
-from jaxlm._numerics import control
 from jaxlm._numerics.batches import over_batch
-from jaxlm._numerics.small import matvec
+from jaxlm._numerics.small import if_any, matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -101,7 +100,7 @@ def linearise(
         )
         return jnp.where(jnp.isnan(jacobian) & smooth[:, None], limit, jacobian)
 
-    return values, control.cond((X == 0).any(), with_limits, lambda: jacobian)
+    return values, if_any(X == 0, with_limits, lambda: jacobian)
 
 
 class Dataset(NamedTuple):

@@ -16,7 +16,8 @@ from jaxlm._inputs.arrays import ArrayLike, is_traced, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
 from jaxlm._model.estimates import is_positive, nan_where, sqrt
 from jaxlm._model.solving import Plan, solve
-from jaxlm._numerics.small import einsum, matmul
+from jaxlm._numerics.rows import cross_in_runs
+from jaxlm._numerics.small import matmul
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -158,7 +159,7 @@ def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     """Block diagonal: the residuals' part of the Hessian has expectation 0."""
     X, _, weights = data.harmless(mean, coef)
     values, jacobian = mean.linearise(coef, X)
-    gram = einsum("ni,nj->ij", jacobian * weights[:, None], jacobian) / sigma2
+    gram = cross_in_runs(jacobian * weights[:, None], jacobian) / sigma2
     variance = _of_variance(weights, sigma2)
     undefined = ~jnp.isfinite((weights * values).sum() + variance)
     return nan_where(undefined, block_diag(gram, variance))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
@@ -177,7 +178,7 @@ def _count_one(
         return jnp.zeros((2, q), jnp.int32)
     budget, eps = tuning.default().block_bytes // Q.dtype.itemsize, jnp.finfo(Q.dtype).eps
     panels, width = even_split(q, max(budget // max(2 * n, math.isqrt(budget)), 64))
-    rounds, k = even_split(size, budget // (p * max(n, width)))
+    rounds, k = even_split(size, budget // max(n * min(p, width), p * width))
     residuals, padded = (_panels(a, panels, width) for a in (residuals, least))
 
     def rearrangement(draw: Array) -> tuple[Array, Array]:
@@ -190,13 +191,10 @@ def _count_one(
         order, signs = lax.map(
             rearrangement, draws, batch_size=None if tuning.default().serial else k
         )
-        # The design's rows move, which is the same and costs less.
-        rows = jnp.moveaxis(Q[order] * signs[..., None], -1, 0).reshape(p * k, n)
+        project = _projector(Q, order, signs, width)
 
         def panel(inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-            effects = lax.optimization_barrier(
-                einsum("kn,nq->kq", rows, inputs[0])
-            ).reshape(p, k, width)
+            effects = lax.optimization_barrier(project(inputs[0])).reshape(p, k, width)
             tested = total(effects * direction[:, None, None]) ** 2
             left = jnp.maximum(1 - total(effects * effects), 0) + tested
             score = jnp.where((draws < end)[:, None], tested / jnp.maximum(left, eps), -1)
@@ -210,6 +208,23 @@ def _count_one(
     )
     below = jnp.searchsorted(jnp.sort(highest.ravel()), least).astype(jnp.int32)
     return jnp.stack([counts.ravel()[:q], highest.size - below])
+
+
+def _projector(
+    Q: Float[Array, "n p"], order: Int[Array, "k n"], signs: Int[Array, "k n"], q: int
+) -> Callable[[Float[Array, "n q"]], Array]:
+    """From residuals to the `(p, k, q)` effects of each draw. The narrower side moves."""
+    (n, p), k = Q.shape, len(order)
+    if p <= q:
+        rows = jnp.moveaxis(Q[order] * signs[..., None], -1, 0).reshape(p * k, n)
+        return partial(einsum, "kn,nq->kq", rows)
+
+    def project(residuals: Array) -> Array:
+        signed, draw = residuals * signs[..., None], np.arange(k, dtype=np.int32)[:, None]
+        moved = jnp.zeros_like(signed).at[draw, order].set(signed, mode="promise_in_bounds")
+        return einsum("np,knq->pkq", Q, moved)
+
+    return project
 
 
 def _shuffle(key: Array, n: int) -> Int[Array, " n"]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, sqrt
-from jaxlm._numerics.small import einsum, finite, nonzero, unit_scale
+from jaxlm._numerics.small import einsum, finite, nonzero, peak, unit_scale
 from jaxlm._numerics.tolerances import exact_tolerance
 
 if TYPE_CHECKING:
@@ -79,10 +79,10 @@ class Projection(NamedTuple):
         return self.centred + self.level
 
     def remove(self, columns: Float[Array, "n k"]) -> Remainders:
-        peak = lax.stop_gradient(jnp.abs(columns).max(0, initial=0))
-        failed = ~jnp.isfinite(columns).all(0) | self.failed
+        size = peak(lax.stop_gradient(columns), 0)
+        failed = ~jnp.isfinite(size) | self.failed
         # A power of two, which does not round, keeps the squares in range.
-        inverse = unit_scale(jnp.where(failed, 1, peak), columns.dtype)
+        inverse = unit_scale(jnp.where(failed, 1, size), columns.dtype)
         left, mean = _centre(jnp.where(failed, 0, columns) * inverse, self.ones)
         effects = len(columns) * self.level[:, None] * mean
         # The second projection removes what the rounding of the first has left.

@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, is_positive, nan_where, sqrt
 from jaxlm._model.outcomes import TTest
-from jaxlm._numerics import control, quantiles, student
-from jaxlm._numerics.small import anywhere, matmul, matvec, nonzero, row_sum
+from jaxlm._numerics import quantiles, student
+from jaxlm._numerics.small import if_any, matmul, matvec, nonzero, row_sum
 from jaxlm._numerics.solution import DesignSolution
 from jaxlm._numerics.tolerances import estimable_tolerance, exact_tolerance
 
@@ -161,4 +161,4 @@ def inestimable(
         return (aliased & (jnp.abs(parts) > estimable_tolerance(C.dtype) * terms)).any(-1)
 
     shape = (*jnp.broadcast_shapes(basis.shape[:-2], C.shape[:-2]), C.shape[-2])
-    return control.cond(anywhere(aliased), check, lambda: jnp.zeros(shape, bool))
+    return if_any(aliased, check, lambda: jnp.zeros(shape, bool))

@@ -16,8 +16,7 @@ from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
-from jaxlm._numerics import control
-from jaxlm._numerics.small import anywhere, matvec, nonzero
+from jaxlm._numerics.small import if_any, matvec, nonzero
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -106,9 +105,7 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     size = jnp.where(undefined, 0, jnp.abs(standardized))
     worst = (size == size.max(-1, keepdims=True, initial=0)) & (left < 0.1) & ~undefined
     worst &= worst.sum(-1, keepdims=True) == 1
-    others = control.cond(
-        anywhere(worst), lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss)
-    )
+    others = if_any(worst, lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss))
     left = jnp.where(worst, others / rss, left)
     alone = jnp.where(worst, others <= rounding**2, alone)
     studentized = standardized * jnp.sqrt(

@@ -11,10 +11,8 @@ from jax import Array, lax
 
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
-from jaxlm._numerics import control
-from jaxlm._numerics.loops import even_split
-from jaxlm._numerics.rows import RUN, across
-from jaxlm._numerics.small import anywhere, einsum, matvec
+from jaxlm._numerics.rows import across, cross_in_runs
+from jaxlm._numerics.small import if_any, matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -60,25 +58,16 @@ def sandwich(
     irregular = 1 + places * _GOLDEN % 1
     marks = jnp.where(lone, jnp.sqrt(weights) * irregular / residuals.rounding, 0)
     marks /= 2 * jnp.sqrt(fit.design.nobs - n + 1)[..., None]
-    direction = control.cond(
-        anywhere(lone),
+    direction = if_any(
+        lone,
         lambda: matvec(residuals.rows.mT, marks),
         lambda: jnp.zeros_like(drift),
     )
     floor = jnp.where(df > 0, floor * factor, jnp.inf)
     floor, drift, direction = lax.stop_gradient((floor, drift, direction))
-    meat, direction = across(row_axes, (_gram(scores), direction))
+    meat, direction = across(row_axes, (cross_in_runs(scores, scores), direction))
     meat *= factor[..., None, None]
     return Sandwich(meat, floor, drift, direction, jnp.broadcast_to(df, floor.shape))
-
-
-def _gram(rows: Float[Array, "*batch n p"]) -> Float[Array, "*batch p p"]:
-    """Summed in runs of rows, which is faster and rounds less."""
-    *batch, n, p = rows.shape
-    runs, length = even_split(max(n, 1), max(RUN, 4 * p))
-    rows = jnp.pad(rows, [(0, 0)] * len(batch) + [(0, runs * length - n), (0, 0)])
-    rows = rows.reshape(*batch, runs, length, p)
-    return lax.optimization_barrier(einsum("...ni,...nj->...ij", rows, rows)).sum(-3)
 
 
 def _cluster_sums(values: Float[Array, "*batch n p"], clusters: Array) -> Array:

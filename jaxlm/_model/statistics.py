@@ -13,9 +13,9 @@ from jax import Array, lax
 
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import Estimates, nan_where
-from jaxlm._numerics import control, quantiles
+from jaxlm._numerics import quantiles
 from jaxlm._numerics.orthogonal import orthonormalise
-from jaxlm._numerics.small import anywhere, matmul, matvec, nonzero
+from jaxlm._numerics.small import if_any, matmul, matvec, nonzero
 from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def min_norm_coef(fit: Estimates) -> Float[Array, "*batch p"]:
         lost = (~axes.kept & ~aliased).any(-1, keepdims=True)
         return nan_where(lost, matvec(axes.rows.mT, matvec(axes.transform, coef)))
 
-    return control.cond(anywhere(design.aliased), in_row_space, lambda: coef)
+    return if_any(design.aliased, in_row_space, lambda: coef)
 
 
 @_estimate

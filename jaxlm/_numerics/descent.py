@@ -75,7 +75,8 @@ def descend(
     eps = float(jnp.finfo(start.dtype).eps)
 
     def tree_loss(params: Any) -> Array:
-        return loss(ravel_pytree(params)[0])
+        # With `jax_enable_x64` on, a line search widens float32.
+        return loss(ravel_pytree(params)[0].astype(start.dtype))
 
     def climb(_: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
         params = unravel(carry[0])

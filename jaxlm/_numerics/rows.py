@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxlm._numerics.loops import accumulate, even_split
-from jaxlm._numerics.small import batch_last
+from jaxlm._numerics.small import batch_last, einsum
 from jaxlm._numerics.tuning import Tuning
 
 if TYPE_CHECKING:
@@ -76,6 +76,17 @@ def across(row_axes: tuple[Hashable, ...], values: T, merge: Any = jnp.add) -> T
     if not row_axes:
         return values
     return (lax.psum if merge is jnp.add else lax.pmax)(values, row_axes)
+
+
+def cross_in_runs(
+    a: Float[Array, "*batch n p"], b: Float[Array, "*batch n p"]
+) -> Float[Array, "*batch p p"]:
+    """`a.T @ b`, summed in runs of rows, which is faster and rounds less."""
+    *batch, n, p = a.shape
+    runs, length = even_split(max(n, 1), max(RUN, 4 * p))
+    padding = [(0, 0)] * len(batch) + [(0, runs * length - n), (0, 0)]
+    a, b = (jnp.pad(rows, padding).reshape(*batch, runs, length, p) for rows in (a, b))
+    return lax.optimization_barrier(einsum("...ni,...nj->...ij", a, b)).sum(-3)
 
 
 def per_run(values: Float[Array, "*shape k"], like: Array) -> Float[Array, " runs *shape"]:

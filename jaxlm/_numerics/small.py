@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
 from jaxlm._numerics import control
@@ -94,6 +95,16 @@ def tally(flags: Array) -> Int[Array, ""]:
 
 def anywhere(flags: Array) -> Bool[Array, ""]:
     return tally(flags) > 0
+
+
+def if_any(flags: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
+    """`yes()`, which suits every case; or if no flag is set, the cheaper `no()`."""
+    return control.cond(_in_any_member(flags), yes, no)
+
+
+# Plain `vmap` would run both branches.
+_in_any_member = custom_vmap(anywhere)
+_in_any_member.def_vmap(lambda _, __, flags: (_in_any_member(flags), False))
 
 
 def total(a: Array, axis: int = 0) -> Array:

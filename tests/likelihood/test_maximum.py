@@ -75,3 +75,13 @@ def test_derivatives_match_a_closed_form(x64):
 def test_a_loglik_for_each_row_is_refused():
     with pytest.raises(ValueError, match=r"shape \(30,\).*sum"):
         jaxlm.maximize_likelihood(lambda m, y: -((y - m) ** 2), 0.0, y)
+
+
+def test_float32_stays_float32_where_jax_has_float64(x64):
+    def loglik(mean, y):
+        return -((y - mean) ** 2).sum() / 2
+
+    result = jaxlm.maximize_likelihood(loglik, 0.0, np.float32([1, 2, 6]))
+
+    assert result.params.dtype == np.float32
+    assert_allclose([result.params, result.stderr], [3, 3**-0.5], 1e-6)
