@@ -1,7 +1,9 @@
 """Functions that users supply: a mean, or a log-likelihood."""
 
 import dataclasses
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Iterable
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import jax
@@ -10,6 +12,8 @@ import numpy as np
 from jax import Array
 
 from jaxlm._inputs.arrays import is_traced, real_array
+
+_LIBRARIES = ("jax", "math", "numpy")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,10 +80,29 @@ def check_indices(usage: str, function: Callable[..., Any], arguments: list[Any]
     jax.eval_shape(lambda: [probe(i) for i in range(len(arguments))])
 
 
-def fingerprint(function: Callable[..., Any], *shapes: Any) -> Hashable:
-    """What `function` computes now. `jit` would keep the globals that it first saw."""
-    program = jax.make_jaxpr(lambda *args: function(*args))(*shapes)
-    return str(program.jaxpr), *map(_contents, program.consts)
+def fingerprint(sources: Iterable[Any], call: Callable[..., Any], *shapes: Any) -> Hashable:
+    """What this `call` of the user's `sources`, functions and objects, computes now.
+
+    `jit` would keep the outer variables as it first saw them.
+    """
+    if all(map(_stands_alone, sources)):
+        return None
+    program = jax.make_jaxpr(lambda *args: call(*args))(*shapes)
+    return re.sub(" at 0x\\w+", "", str(program.jaxpr)), *map(_contents, program.consts)
+
+
+def _stands_alone(function: Any) -> bool:
+    """Whether it is a plain function that reads only its arguments and libraries."""
+    if not isinstance(function, FunctionType):
+        return False
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return False
+    code, outer = function.__code__, function.__globals__
+    read = (outer[name] for name in code.co_names if name in outer)
+    return not any(isinstance(a, CodeType) for a in code.co_consts) and all(
+        isinstance(a, ModuleType) and a.__name__.partition(".")[0] in _LIBRARIES
+        for a in read
+    )
 
 
 def _contents(constant: Any) -> Hashable:

@@ -102,8 +102,10 @@ def maximize_likelihood(
         lambda a: precision.cast(a, dtype if a.dtype.kind == "f" else a.dtype.name), traced
     )
     call = _Call(Static(loglik), optimizer, structure, fixed, dtype)
+    # An object among the fixed arguments may change too.
+    sources = loglik, *(a.value for a in fixed if a and not isinstance(a.value, int | str))
     with calls.scope(dtype, (init, traced)):
-        version = functions.fingerprint(call.loss, init, traced)
+        version = functions.fingerprint(sources, call.loss, init, traced)
     return calls.run_long(_maximize, dtype, init, traced, call=call, version=version)
 
 

@@ -72,7 +72,7 @@ class Model(NamedTuple):
         if self.function is None:
             return None
         shapes = (jax.ShapeDtypeStruct(s, dtype) for s in (coef.shape[-1:], X.shape[-2:]))
-        return functions.fingerprint(self, *shapes)
+        return functions.fingerprint([self.function.value], self, *shapes)
 
     def _arguments(self, coef: Array, X: Array) -> list[Array]:
         return [coef, X[:, 0] if self.vector else X]

@@ -92,8 +92,8 @@ def factor(rows: Rows, origin: Origin, thorough: Bool[Array, ""]) -> Factored:
         careful = Frame.of(moments, jnp.where(unsound, 1, p))
         start = careful.gram(raw, moments.finite)
         exact, reading = careful.unrounded(origin, moments)
-        width = 0 if len(raw) <= rows.tuning.fused_columns else None
-        again = rows.stream(lambda piece: Columns.read(piece, reading, width))
+        width = Columns.main_width(rows)
+        again = rows.stream(lambda piece: Columns.read(piece, reading, width).joined())
         slow = rank_revealing.factor(again, p, exact, start, unsound)
         return careful, jax.tree.map(partial(jnp.where, unsound), slow, fast)
 

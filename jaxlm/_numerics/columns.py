@@ -80,6 +80,20 @@ class Columns(NamedTuple):
         # Without the barrier XLA would build a copy for each product.
         return cls(lax.optimization_barrier(columns(main, 0)), sum(side, ()))
 
+    @staticmethod
+    def main_width(rows: Rows) -> int | None:
+        """The `width` that is fastest to read and multiply."""
+        most = rows.tuning.fused_columns
+        return 0 if rows.p + rows.q < most else rows.p if rows.q < most else None
+
+    def joined(self) -> "Columns":
+        """With zeros for what is not finite; and if any column is a main one, all are."""
+        main, side = finite(self)
+        if not main.shape[-1]:
+            return Columns(main, side)
+        whole = jnp.concatenate([main, *(a[..., None] for a in side)], -1)
+        return Columns(lax.optimization_barrier(whole), ())
+
     def times(self, vectors: Float[Array, "count j k"]) -> Float[Array, "runs rows j"]:
         """`columns @ vectors`, where all the columns are main ones."""
         return einsum("rni,rij->rnj", self.main, per_run(vectors, self.main))
@@ -115,12 +129,12 @@ class Operands(NamedTuple):
     @classmethod
     def stream(cls, rows: Rows, origin: Origin) -> Stream["Operands"]:
         """The rows in view, in the layout that is fastest for their width."""
-        count, most = len(origin.offset), rows.tuning.fused_columns
-        if count <= most:
+        width = Columns.main_width(rows)
+        if width == 0:
             return rows.stream(lambda piece: cls(Columns.read(piece, origin, 0), None))
 
         def prepare(piece: Piece) -> "Operands":
-            columns = Columns.read(piece, origin, rows.p if rows.q < most else None)
+            columns = Columns.read(piece, origin, width)
             parts = [columns.main.mT, *(a[:, None] for a in columns.side)]
             return cls(columns, lax.optimization_barrier(jnp.concatenate(parts, 1)))
 

@@ -66,13 +66,13 @@ def factor(
     gram: Float[Array, "m m k"],
     wanted: Bool[Array, " k"],
 ) -> Factor:
-    """Factor and solve the `wanted` datasets, starting from their `gram` in `frame`."""
+    """Solve the `wanted` datasets of a finite `stream`, from their `gram` in `frame`."""
     m = len(gram)
     eye = jnp.broadcast_to(small.identity(m), gram.shape).astype(gram.dtype)
 
     def gram_in(basis: Array) -> Array:
         vectors = frame.to_columns(basis)
-        return stream.fold(lambda columns: small.finite(columns).gram_in(vectors))[:m, :m]
+        return stream.fold(lambda columns: columns.gram_in(vectors))[:m, :m]
 
     def step(carry: tuple[Array, _State]) -> tuple[Array, _State]:
         passes, old = carry

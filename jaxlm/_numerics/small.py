@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
-from jaxlm._numerics import control
+from jaxlm._numerics import control, tuning
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -182,26 +182,40 @@ def eliminate(
 
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         matrix, accepted = state
-        row = lax.dynamic_index_in_dim(matrix, j, 0, keepdims=False)
-        column = lax.dynamic_index_in_dim(matrix, j, 1, keepdims=False)
-        pivot = lax.dynamic_index_in_dim(row, j, 0, keepdims=False)
-        column = jnp.where(rows == j, 1, column)
+
+        def pivot() -> tuple[Array, Array, Array]:
+            row = lax.dynamic_index_in_dim(matrix, j, 0, keepdims=False)
+            column = lax.dynamic_index_in_dim(matrix, j, 1, keepdims=False)
+            value = lax.dynamic_index_in_dim(row, j, 0, keepdims=False)
+            return row, jnp.where(rows == j, 1, column), value
+
         use = columns > j
         if accept is not None:
             # Or XLA would judge again for each use, and for each row of it.
-            ok = lax.optimization_barrier(
-                accept(j, lax.optimization_barrier(column), pivot)
-            )
-            accepted = jnp.where(columns == j, ok, accepted)
-            use &= ok
-        factor = jnp.where(use, row / jnp.where(use, pivot, 1), 0)
-        row = jnp.where(columns > j, -factor, row)
-        # The barrier lets XLA update the matrix in place.
-        column, factor, row = lax.optimization_barrier((column, factor, row))
+            ok = _apart(j, lambda: accept(j, *lax.optimization_barrier(pivot()[1:])))
+            accepted, use = jnp.where(columns == j, ok, accepted), use & ok
+
+        def factors() -> tuple[Array, Array, Array]:
+            row, column, value = pivot()
+            factor = jnp.where(use, row / jnp.where(use, value, 1), 0)
+            return column, factor, jnp.where(columns > j, -factor, row)
+
+        # This lets XLA update the matrix in place.
+        column, factor, row = _apart(j, factors)
         matrix -= column[:, None] * factor
         return lax.dynamic_update_index_in_dim(matrix, row, j, 0), accepted
 
     return control.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
+
+
+def _apart(index: Int[Array, ""], compute: Callable[[], T]) -> T:
+    """`compute()`, not fused with its uses, in the step of a loop with this `index`."""
+    if jax.__version_info__ >= (0, 11) or not tuning.default().serial:
+        return lax.optimization_barrier(compute())
+    # JAX 0.10 drops barriers on a CPU, but not a branch that is always taken.
+    compute = jax.jit(compute)
+    zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(compute))
+    return control.cond(index >= 0, compute, lambda: jax.tree.map(jnp.asarray, zeros))
 
 
 def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:

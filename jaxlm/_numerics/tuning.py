@@ -17,7 +17,7 @@ class Tuning(NamedTuple):
             LAPACK spends about a microsecond on each matrix, however small.
         fused_columns: Most columns, with the responses and the ones, whose products are
             summed in one loop. A matrix product has a high cost per row, however narrow.
-        serial: Whether a loop of single steps is faster than a sort.
+        serial: Whether a branch, or a step of a loop, costs next to nothing.
         row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
     """
 

@@ -11,6 +11,7 @@ import jaxlm
 
 x = np.linspace(0, 4, 12)
 y = 3 * x + np.sin(7 * x)
+UNIT = 1
 
 
 @dataclasses.dataclass
@@ -33,6 +34,17 @@ def test_a_likelihood_reads_its_outer_variables_at_each_call():
     data += 10
 
     assert_allclose([first, jaxlm.maximize_likelihood(loglik, 0.0).params], [2, 12])
+
+
+def scaled(coef, x):
+    return coef[0] * x * UNIT
+
+
+def test_a_mean_reads_its_globals_at_each_call(monkeypatch):
+    jaxlm.score([0], 1, x, y, mean=scaled)
+    monkeypatch.setitem(globals(), "UNIT", 2)
+
+    assert_allclose(jaxlm.score([0], 1, x, y, mean=scaled)[0], 2 * x @ y)
 
 
 @pytest.mark.parametrize("unit", [1 + 1e-12, 2])
