@@ -92,10 +92,7 @@ def single(
             f"{numbers.pvalue(overall.pvalue, _DIGITS)}"
         )
     if np.isnan(table.coef).any():
-        lines.append(
-            'The data hold NaN or infinity. Give such rows weight 0, as missing="drop" '
-            "does."
-        )
+        lines.append('The data hold NaN or infinity. Use weights of 0, or missing="drop".')
     elif np.isnan(table.rss):
         lines.append("The fit did not converge. Try another start, or fewer coefficients.")
     return lines

@@ -23,7 +23,7 @@ _PLACEHOLDERS = {
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 # What the numbers of a column stand for, by the type that pandas infers.
 UNITS = {
-    **dict.fromkeys(_NUMERIC[:-1], "numbers"),
+    **dict.fromkeys([*_NUMERIC[:-1], "boolean"], "numbers"),
     **dict.fromkeys(["date", "datetime", "datetime64", "period"], "dates"),
     **dict.fromkeys(["timedelta", "timedelta64"], "durations"),
 }

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import operator
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +26,10 @@ _WORTH_OPTIMISING = 512
 # A program that is one kernel cannot call these, or XLA's library of products.
 _LIBRARY_CALLS = re.compile(r"stablehlo\.(custom_call|sort|scatter)")
 _NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# A program that is compiled ahead would not follow these.
+_SETTINGS = operator.attrgetter(
+    "jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_default_device"
+)
 
 _Types = tuple[tuple[tuple[int, ...], np.dtype], ...]
 
@@ -37,7 +42,8 @@ def applies(args: Any) -> bool:
             return False
         size += a.size
     on_cpu = size <= MOST_VALUES and jax.default_backend() == "cpu"
-    return on_cpu and jax.sharding.get_abstract_mesh().empty
+    usual = not any(_SETTINGS(jax.config))
+    return on_cpu and usual and jax.sharding.get_abstract_mesh().empty
 
 
 def call(
@@ -62,21 +68,21 @@ def _program(
     """A function of the arguments' leaves."""
     bound = jax.jit(lambda leaves: function(*tree.unflatten(leaves), **dict(options)))
     shapes = list(itertools.starmap(jax.ShapeDtypeStruct, types))
-    with _scope(x64):
+    with scope(x64):
         results = jax.eval_shape(bound, shapes)
         if sum(a.size for a in jax.tree.leaves(results)) <= _MOST_RESULTS:
             return _packed(bound, shapes, results) if to_numpy else _compile(bound, shapes)
 
     def long(leaves: list[Any]) -> Any:
-        with _scope(x64):
+        with scope(x64):
             return jax.tree.map(np.asarray, bound(leaves)) if to_numpy else bound(leaves)
 
     return long
 
 
 @contextlib.contextmanager
-def _scope(x64: bool) -> Iterator[None]:
-    # The arguments are concrete, so the call can leave a trace that surrounds it.
+def scope(x64: bool) -> Iterator[None]:
+    """For a call on concrete arguments, which can leave a trace that surrounds it."""
     with jax.core.eval_context(), jax.enable_x64(x64):
         yield
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
-import jax.core
 import numpy as np
 from jax.typing import DTypeLike
 
@@ -48,8 +47,7 @@ def scope(dtype: DTypeLike, args: Any) -> Iterator[None]:
     if not _gives_numpy(dtype) or is_traced(args):
         yield
         return
-    # The arguments are concrete, so the call can leave a trace that surrounds it.
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with brief.scope(x64=True):
         try:
             yield
         except jax.errors.UnexpectedTracerError as error:

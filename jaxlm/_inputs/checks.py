@@ -113,7 +113,7 @@ def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | N
 
 def column_names(X: ArrayLike) -> tuple[str, ...]:
     """Those of a frame whose columns all have text for names; or else none."""
-    names = tuple(getattr(X, "column_names", None) or getattr(X, "columns", ()))
+    names = tuple(getattr(X, "columns", ()))
     return names if all(isinstance(name, str) for name in names) else ()
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend.core import Literal
 
 from jaxlm._inputs.arrays import is_traced, real_array
 
@@ -74,7 +75,8 @@ def check_indices(usage: str, function: Callable[..., Any], arguments: list[Any]
             if isinstance(error, IndexError) and "out of bounds" in str(error):
                 raise ValueError(
                     f"`{usage}` reads past the end of an argument: {error}. Give a value "
-                    "for every coefficient and column that it uses; indices count from 0."
+                    "for every coefficient and column that it uses, and keep its indices "
+                    "in range."
                 ) from None
 
     jax.eval_shape(lambda: [probe(i) for i in range(len(arguments))])
@@ -88,7 +90,9 @@ def fingerprint(sources: Iterable[Any], call: Callable[..., Any], *shapes: Any) 
     if all(map(_stands_alone, sources)):
         return None
     program = jax.make_jaxpr(lambda *args: call(*args))(*shapes)
-    return re.sub(" at 0x\\w+", "", str(program.jaxpr)), *map(_contents, program.consts)
+    return re.sub(" at 0x\\w+", "", str(program.jaxpr)), *map(
+        _contents, _constants(program)
+    )
 
 
 def _stands_alone(function: Any) -> bool:
@@ -105,10 +109,19 @@ def _stands_alone(function: Any) -> bool:
     )
 
 
+def _constants(program: Any) -> Iterator[Any]:
+    """The arrays in a program, and in the `jit`s and loops within it."""
+    yield from getattr(program, "consts", ())
+    for step in getattr(program, "eqns", ()):
+        yield from (a.val for a in step.invars if isinstance(a, Literal))
+        for inner in jax.tree.leaves(step.params):
+            yield from _constants(inner)
+
+
 def _contents(constant: Any) -> Hashable:
     if is_traced(constant):
         return id(constant)
-    if jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
+    if isinstance(constant, Array) and jnp.issubdtype(constant.dtype, jax.dtypes.prng_key):
         constant = jax.random.key_data(constant)
     spread = isinstance(constant, Array) and not constant.is_fully_addressable
     return id(constant) if spread else hash(np.asarray(constant).tobytes())

@@ -105,7 +105,7 @@ def maximize_likelihood(
     # An object among the fixed arguments may change too.
     sources = loglik, *(a.value for a in fixed if a and not isinstance(a.value, int | str))
     with calls.scope(dtype, (init, traced)):
-        version = functions.fingerprint(sources, call.loss, init, traced)
+        version = functions.fingerprint(sources, call.minus_loglik, init, traced)
     return calls.run_long(_maximize, dtype, init, traced, call=call, version=version)
 
 
@@ -141,7 +141,7 @@ class _Call(NamedTuple):
         )
         return self.structure.unflatten(leaves)
 
-    def loss(self, params: Any, traced: list[Array | None]) -> Array:
+    def minus_loglik(self, params: Any, traced: list[Array | None]) -> Array:
         params = jax.tree.map(lambda a: a.astype(self.dtype), params)
         value = functions.traced_call(
             _USAGE, self.loglik.value, params, *self.arguments(traced)
@@ -157,6 +157,7 @@ class _Call(NamedTuple):
 def _maximize(
     init: Any, traced: list[Array | None], *, call: _Call, version: Hashable
 ) -> MaximumLikelihood:
+    """Another `version` of the function is compiled again."""
     start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
     start = control.varying_like(start, traced)
     functions.check_indices(
@@ -166,7 +167,7 @@ def _maximize(
     )
 
     def minus_loglik(flat: Array, traced: list[Array | None]) -> Array:
-        return call.loss(unravel(flat), traced)
+        return call.minus_loglik(unravel(flat), traced)
 
     # What `loglik` closes over may be differentiated, like its arguments.
     converted, constants = jax.closure_convert(minus_loglik, start, traced)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, final
 
 import jax
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import calls, checks
+from jaxlm._inputs import calls, checks, precision
 from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
 from jaxlm._model import prediction
@@ -113,14 +113,19 @@ class NonlinearFit(Fit):
         coef = (*self.coef.shape[:-1], self._model.columns)
         return X, prediction.prediction_shape(coef, self._kind.many, X.shape)
 
-    def _linearise(self, X: AnyArray) -> prediction.Linearise:
-        with calls.scope(dtype := self.coef.dtype, (self, X)):
-            return _Tangent(self._model, self._model.fingerprint(dtype, self.coef, X))
+    def _at_rows(self, method: Callable[..., Array], X: AnyArray, *rest: Any) -> Array:
+        dtype = self.coef.dtype
+        arrays = self._estimates, *precision.cast((X, *rest), dtype)
+        with calls.scope(dtype, arrays):
+            tangent = _Tangent(self._model, self._model.fingerprint(dtype, self.coef, X))
+        return calls.run_long(
+            method, dtype, *arrays, many=self._kind.many, linearise=tangent
+        )
 
 
 @dataclasses.dataclass(frozen=True)
 class _Tangent:
-    """The mean at new rows, and its Jacobian."""
+    """The mean at new rows, and its Jacobian. Another `version` is compiled again."""
 
     model: Model
     version: Hashable

@@ -51,7 +51,6 @@ class Fit(Attributes):
     """
 
     _kind: Kind = dataclasses.field(metadata={"static": True})
-    _columns: ClassVar[tuple[str, ...]] = ()
     _has_overall_test: ClassVar[bool] = True
 
     def t_test(
@@ -346,11 +345,12 @@ class Fit(Attributes):
 
     def _named(self, columns: Sequence[str]) -> Self:
         """Notes a frame's column names. Outside the pytree, they cause no compiling."""
-        calls.remember(self, {"columns": tuple(columns)})
+        vars(self)["_names"] = tuple(columns)
         return self
 
-    def _linearise(self, X: AnyArray) -> prediction.Linearise:
-        return prediction.linear
+    @property
+    def _columns(self) -> tuple[str, ...]:
+        return vars(self).get("_names", ())
 
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
         """New rows, and the shape of their predictions."""
@@ -360,7 +360,7 @@ class Fit(Attributes):
 
     def _at_rows(self, method: Callable[..., Array], X: AnyArray, *rest: Any) -> Array:
         return self._call(
-            method, X, *rest, many=self._kind.many, linearise=self._linearise(X)
+            method, X, *rest, many=self._kind.many, linearise=prediction.linear
         )
 
     def _test_each(

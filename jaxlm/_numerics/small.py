@@ -192,7 +192,8 @@ def eliminate(
         use = columns > j
         if accept is not None:
             # Or XLA would judge again for each use, and for each row of it.
-            ok = _apart(j, lambda: accept(j, *lax.optimization_barrier(pivot()[1:])))
+            judge = functools.partial(accept, j)
+            ok = _apart(j, lambda: judge(*lax.optimization_barrier(pivot()[1:])))
             accepted, use = jnp.where(columns == j, ok, accepted), use & ok
 
         def factors() -> tuple[Array, Array, Array]:

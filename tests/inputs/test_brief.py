@@ -31,6 +31,16 @@ def test_results_stay_on_the_device_of_their_data():
     assert fit.stderr.devices() == {device}
 
 
+def test_a_tiny_call_follows_the_settings():
+    fit, device = jaxlm.fit(np.float32(X), np.float32(y)), jax.devices("cpu")[-1]
+    rows = np.float32(X)
+
+    with jax.disable_jit():
+        np.testing.assert_allclose(fit.predict(rows), X @ textbook(X, y).coef, atol=1e-5)
+    with jax.default_device(device):
+        assert fit.predict(rows).devices() == {device}
+
+
 def test_an_option_that_xla_lacks_costs_only_speed(monkeypatch):
     monkeypatch.setattr(brief, "_NO_LIBRARY", {"xla_no_such_option": ""})
 

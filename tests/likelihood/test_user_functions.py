@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -45,6 +46,18 @@ def test_a_mean_reads_its_globals_at_each_call(monkeypatch):
     monkeypatch.setitem(globals(), "UNIT", 2)
 
     assert_allclose(jaxlm.score([0], 1, x, y, mean=scaled)[0], 2 * x @ y)
+
+
+def test_an_array_inside_the_users_own_jit_is_read_again():
+    units = np.ones(1)
+
+    def mean(coef, x):
+        return jax.jit(lambda c: c * units)(coef)[0] * x
+
+    jaxlm.score([0], 1, x, y, mean=mean)
+    units = np.full(1, 2.0)
+
+    assert_allclose(jaxlm.score([0], 1, x, y, mean=mean)[0], 2 * x @ y)
 
 
 @pytest.mark.parametrize("unit", [1 + 1e-12, 2])

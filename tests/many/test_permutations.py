@@ -89,3 +89,15 @@ def test_the_draws_do_not_depend_on_the_blocks(x64):
 
     np.testing.assert_array_equal(bare.fwer_pvalue, traced.fwer_pvalue)
     assert jaxlm.permutation_test(KEY, X, Y[:, -1], c, draws=999).pvalue == bare.pvalue[-1]
+
+
+def test_a_response_gets_the_same_draws_alone_as_among_many():
+    X, _ = problem()
+    Y = np.random.default_rng(1).normal(size=(len(X), 4))
+
+    among, alone = (
+        jaxlm.permutation_test(KEY, X, responses, [0, 0, 1], draws=499).pvalue
+        for responses in (Y, Y[:, 2])
+    )
+
+    assert alone == among[2]
