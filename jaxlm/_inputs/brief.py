@@ -7,7 +7,7 @@ import operator
 import re
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.core
@@ -23,6 +23,7 @@ _MOST_RESULTS = 16 * MOST_VALUES
 # On fewer words, a program without LLVM's optimiser runs only microseconds longer. It
 # compiles a third sooner.
 _WORTH_OPTIMISING = 512
+_MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 # A program that is one kernel cannot call these, or XLA's library of products.
 _LIBRARY_CALLS = re.compile(r"stablehlo\.(custom_call|sort|scatter)")
 _NO_LIBRARY = {"xla_cpu_experimental_ynn_fusion_type": ""}
@@ -32,6 +33,18 @@ _SETTINGS = operator.attrgetter(
 )
 
 _Types = tuple[tuple[tuple[int, ...], np.dtype], ...]
+F = TypeVar("F")
+
+_fused: set[Any] = set()
+
+
+def one_kernel(function: F) -> F:
+    """Compile its brief calls as one kernel: a hundred keep XLA's threads waking.
+
+    XLA does that by itself only for small loops, so test each use on every JAX.
+    """
+    _fused.add(function)
+    return function
 
 
 def applies(args: Any) -> bool:
@@ -71,7 +84,12 @@ def _program(
     with scope(x64):
         results = jax.eval_shape(bound, shapes)
         if sum(a.size for a in jax.tree.leaves(results)) <= _MOST_RESULTS:
-            return _packed(bound, shapes, results) if to_numpy else _compile(bound, shapes)
+            fuse = function in _fused
+            return (
+                _packed(bound, shapes, results, fuse)
+                if to_numpy
+                else _compile(bound, shapes, fuse)
+            )
 
     def long(leaves: list[Any]) -> Any:
         with scope(x64):
@@ -87,7 +105,9 @@ def scope(x64: bool) -> Iterator[None]:
         yield
 
 
-def _packed(function: Callable[[Any], Any], shapes: list[Any], results: Any) -> Any:
+def _packed(
+    function: Callable[[Any], Any], shapes: list[Any], results: Any, fuse: bool
+) -> Any:
     """With one array passed each way: float64, which holds the integers exactly.
 
     It travels as halves of 32 bits, which JAX leaves alone whatever its setting.
@@ -104,7 +124,7 @@ def _packed(function: Callable[[Any], Any], shapes: list[Any], results: Any) -> 
         return jnp.concatenate(flat, dtype=np.float64).view(np.uint32)
 
     size = sum(a.size for a in shapes)
-    program = _compile(inner, jax.ShapeDtypeStruct((2 * size,), np.uint32))
+    program = _compile(inner, jax.ShapeDtypeStruct((2 * size,), np.uint32), fuse)
     spans = [(a.shape, 8 * at) for at, a in taken]
     others = [(i, a.dtype) for i, a in enumerate(results) if a.dtype != np.float64]
 
@@ -133,16 +153,26 @@ def _places(arrays: list[Any]) -> list[tuple[int, Any]]:
     return list(zip(starts, arrays, strict=False))
 
 
-def _compile(function: Callable[[Any], Any], shapes: Any) -> Callable[[Any], Any]:
-    """As one kernel where XLA can: a hundred small ones keep its threads waking."""
-    function, size = jax.jit(function), sum(a.size for a in jax.tree.leaves(shapes))
-    level = {"xla_backend_optimization_level": int(size > _WORTH_OPTIMISING)}
-    marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    whole = jax.jit(lambda a: set_xla_metadata(function(a), **marks)).lower(shapes)
-    if not _LIBRARY_CALLS.search(whole.as_text()):
-        # The marks and the option are experimental, so another XLA may refuse them.
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            return whole.compile(level | _NO_LIBRARY)
+def _compile(
+    function: Callable[[Any], Any], shapes: Any, fuse: bool
+) -> Callable[[Any], Any]:
+    sizes = [a.size for a in jax.tree.leaves(shapes)]
+    level = {"xla_backend_optimization_level": int(sum(sizes) > _WORTH_OPTIMISING)}
+    function = jax.jit(function)
+
+    @jax.jit
+    def kernel(arrays: Any) -> tuple[Any, Array]:
+        # Before JAX 0.12, an argument that the kernel does not read aborts the process.
+        firsts = [a.ravel()[0].astype(np.float32) for a in jax.tree.leaves(arrays)]
+        return function(arrays), jnp.stack(firsts)
+
+    if fuse and all(sizes):
+        whole = jax.jit(lambda a: set_xla_metadata(kernel(a), **_MARKS)).lower(shapes)
+        if not _LIBRARY_CALLS.search(whole.as_text()):
+            # The marks and the option are experimental, so another XLA may refuse them.
+            with contextlib.suppress(jax.errors.JaxRuntimeError):
+                program = whole.compile(level | _NO_LIBRARY)
+                return lambda arrays: program(arrays)[0]
     return function.lower(shapes).compile(level)
 
 

@@ -126,6 +126,7 @@ def _fit(
     return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
 
 
+@brief.one_kernel
 def _with_table(
     *arrays: Any, plan: Plan, cov: str | None
 ) -> tuple[Estimates, dict[str, Array]]:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlm._display.summary import Overall, Table
-from jaxlm._inputs import calls
+from jaxlm._inputs import brief, calls
 from jaxlm._model import hypotheses, statistics
 from jaxlm._model.estimates import Estimates
 
@@ -19,6 +19,7 @@ def report(fit: Estimates, tested: bool = True) -> tuple[Table, Overall | None]:
     return table, jax.tree.map(float, overall)
 
 
+@brief.one_kernel
 @partial(jax.jit, static_argnames="tested")
 def _report(fit: Estimates, *, tested: bool) -> tuple[Table, Overall | None]:
     computed = (getattr(statistics, name)(fit) for name in Table._fields[1:])

@@ -45,7 +45,16 @@ def test_an_option_that_xla_lacks_costs_only_speed(monkeypatch):
     monkeypatch.setattr(brief, "_NO_LIBRARY", {"xla_no_such_option": ""})
 
     result = brief.call(
-        lambda a: (a + 1, a > 0), (np.array([0, 2**40]),), {}, to_numpy=True
+        brief.one_kernel(lambda a: (a + 1, a > 0)),
+        (np.array([0, 2**40]),),
+        {},
+        to_numpy=True,
     )
 
     assert [a.tolist() for a in result] == [[1, 2**40 + 1], [False, True]]
+
+
+def test_a_kernel_need_not_read_its_arguments():
+    first = brief.one_kernel(lambda a, b: a + (b > 0) * 0)
+
+    assert brief.call(first, (np.float32([1, 2]), np.float32([3, 4])), {}, False)[1] == 2
