@@ -123,6 +123,13 @@ class Dataset(NamedTuple):
         return Dataset(X, jnp.where(replace, 0, y), jnp.where(replace, 0, weights))
 
 
+class _Unweighted(Dataset):
+    """Every row counts, so none need be copied and replaced."""
+
+    def harmless(self, mean: Mean, coef: Array) -> Dataset:
+        return self
+
+
 class Problem(NamedTuple):
     """The checked arguments of a call, still laid out as the user gave them."""
 
@@ -209,12 +216,13 @@ def _each_fit(
 ) -> Any:
     function, model, dtype, options, _ = task
     y = jnp.zeros(X.shape[:-1]) if y is None else y
+    kind = _Unweighted if weights is None else Dataset
     weights = jnp.ones(X.shape[-2]) if weights is None else weights
     data = by_response(X, y, weights) if y.ndim == X.ndim else (X, y, weights)
 
     def one(X: Array, y: Array, weights: Array, *parameters: Array) -> Any:
         model.check(parameters[0], X)
-        return function(model, Dataset(X, y, weights), *parameters, **dict(options))
+        return function(model, kind(X, y, weights), *parameters, **dict(options))
 
     arrays = tuple(a.astype(dtype) for a in (*data, *parameters))
     return over_batch(one, arrays, (2, 1, 1, 1, 0)[: len(arrays)])
