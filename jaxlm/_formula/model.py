@@ -14,7 +14,7 @@ from jaxlm._formula.frames import Frame
 from jaxlm._formula.regression import Regression
 from jaxlm._formula.sample import Sample
 from jaxlm._formula.tables import Tables
-from jaxlm._inputs import checks
+from jaxlm._inputs import calls, checks
 from jaxlm._model.job import read_covariance
 from jaxlm._model.kinds import Kind
 from jaxlm._model.outcomes import FTest
@@ -236,12 +236,15 @@ def fit(
     frame = Frame("data", data)
     parsed = terms.parse(formula, [name for name in frame.names if name not in by])
     sample = Sample.of(parsed, frame, caller, weights, by, clusters)
+    estimates = fitting.estimate(sample, covariance)
+    kind = Kind(bool(sample.responses), weights is not None, covariance)
     return Model(
         Regression(
             reports.call(parsed.text, weights=weights, by=by, cov=cov, clusters=clusters),
             sample,
-            fitting.estimate(sample, covariance),
-            Kind(bool(sample.responses), weights is not None, covariance),
+            estimates,
+            kind,
+            Fit(calls.deliver(estimates, np.float64), kind),
             Tables(frame.library, frame.index, sample.grouping, sample.responses),
         )
     )

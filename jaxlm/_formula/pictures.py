@@ -66,7 +66,8 @@ def curves(model: Regression, x: str | None) -> Figure:
         own = columns[split].labels == level if split else slice(None)
         series.append(plots.Series(level, at[own], y[own], grid, *band))
     at_values = ", ".join(
-        f"{n} = {_shown(_as_read(sample, n, a))}" for n, a in held.items()
+        f"{n} = {a if isinstance(a, str) else _shown(_as_read(sample, n, a))}"
+        for n, a in held.items()
     )
     title = at_values and f"at {at_values}"
     labels = plots.Labels(x, sample.formula.response.label, split, title)

@@ -10,7 +10,6 @@ from jaxlm._formula import fitting
 from jaxlm._formula.frames import Frame
 from jaxlm._formula.sample import Sample, read_weights
 from jaxlm._formula.tables import Tables
-from jaxlm._inputs import calls
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
@@ -25,6 +24,7 @@ class Regression:
         sample: The rows.
         estimates: As NumPy arrays.
         kind: How they were fitted.
+        fit: Both, as the caller gets them.
         tables: Lays out results in the caller's library.
     """
 
@@ -32,11 +32,8 @@ class Regression:
     sample: Sample
     estimates: Estimates
     kind: Kind
+    fit: Fit
     tables: Tables
-
-    @functools.cached_property
-    def fit(self) -> Fit:
-        return Fit(calls.deliver(self.estimates, np.float64), self.kind)
 
     @property
     def names(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -86,14 +86,14 @@ class Contrasts(NamedTuple):
         t, exact, undefined = self.against(value)
         return nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
 
-    def pvalue(self, *test: Any) -> Array:
-        undefined, log_pvalue = self._tail(*test)
+    def pvalue(self) -> Array:
+        undefined, log_pvalue = self.tail()
         return nan_where(undefined, jnp.exp(log_pvalue))
 
-    def log_pvalue(self, *test: Any) -> Array:
-        return nan_where(*self._tail(*test))
+    def log_pvalue(self) -> Array:
+        return nan_where(*self.tail())
 
-    def _tail(
+    def tail(
         self, value: Array | float = 0, alternative: str = "two-sided", normal: bool = False
     ) -> tuple[Array, Array]:
         """Where the p-value is undefined, and its logarithm elsewhere."""
@@ -122,15 +122,15 @@ def single_tests(
     single = c is not None and c.ndim == 1
     rows = Contrasts.of(fit, None if c is None else jnp.atleast_2d(c), sigma)
     value = value[..., None] if single else value
-    test = value, alternative, sigma is not None
+    undefined, log_pvalue = rows.tail(value, alternative, normal=sigma is not None)
     df = fit.df_reported[..., None] if sigma is None else jnp.inf
     columns = jnp.broadcast_arrays(
         nan_where(rows.inestimable, rows.estimate),
         nan_where(rows.untestable, rows.stderr),
         rows.tvalue(value),
         jnp.asarray(df, value.dtype),
-        rows.pvalue(*test),
-        rows.log_pvalue(*test),
+        nan_where(undefined, jnp.exp(log_pvalue)),
+        nan_where(undefined, log_pvalue),
     )
     return TTest(*(a[..., 0] if single else a for a in columns))
 

@@ -1,5 +1,6 @@
 """The methods of a model. Figures for `mtcars` are from R 4.2.2, car and sandwich."""
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -258,3 +259,11 @@ def test_a_fit_refuses_its_columns_in_another_order(cars):
 
     with pytest.raises(ValueError, match="fitted in the order"):
         fit[0].predict(cars[["hp", "wt"]])
+
+
+def test_a_fit_that_is_first_read_under_jit_stays_concrete(x64):
+    model = jaxlm.lm("y ~ x", {"x": [0, 1, 2, 3], "y": [1, 3, 2, 5]})
+
+    jax.jit(lambda rows: model.fit.predict(rows))(np.ones((1, 2)))
+
+    np.testing.assert_allclose(model.fit.coef, [1.1, 1.1])
