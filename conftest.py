@@ -1,5 +1,4 @@
 import gc
-import itertools
 
 import jax
 import pytest
@@ -11,16 +10,6 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 # Tracing makes many small objects, and each full collection walks all compiled programs.
 gc.set_threshold(100_000)
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """Each case of a sweep compiles its own program, so seven in eight count as slow."""
-    sweeps = (item for item in items if item.get_closest_marker("sweep"))
-    for _, cases in itertools.groupby(sweeps, lambda item: item.function):
-        for position, case in enumerate(cases):
-            if position % 8:
-                case.add_marker("slow")
 
 
 @pytest.fixture(autouse=True)

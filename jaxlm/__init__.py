@@ -1,6 +1,6 @@
 """The linear model as pure JAX functions."""
 
-from jaxlm._formula.api import anova, lm
+from jaxlm._analysis.api import anova, lm
 from jaxlm._likelihood.maximum import maximize_likelihood
 from jaxlm._likelihood.nonlinear import fit_nonlinear
 from jaxlm._likelihood.normal import (

@@ -26,14 +26,12 @@ def _as_a_script(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.slow
 def test_snippets_run(page, capsys):
     exec("".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), {})
 
     assert capsys.readouterr().out
 
 
-@pytest.mark.slow
 def test_quickstart(capsys):
     runpy.run_path(str(ROOT / "examples/quickstart.py"))
 
@@ -65,7 +63,6 @@ def test_quickstart(capsys):
         ("fuel_economy", r"14\.63\d* +7\.50\d*e-07"),
     ],
 )
-@pytest.mark.slow
 def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
 
@@ -88,7 +85,6 @@ def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
         ("dose_response", r"100% of the active.*\nand 9[45]% of"),
     ],
 )
-@pytest.mark.slow
 def test_examples_reach_the_known_answer(name, finding, capsys):
     runpy.run_path(str(ROOT / f"examples/{name}.py"))
 

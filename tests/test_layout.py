@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import jaxlm
-from jaxlm._formula.model import Model
+from jaxlm._analysis.model import Model
 
 ROOT = Path(__file__).parents[1]
 LAYERS = re.findall(

@@ -55,16 +55,7 @@ def test_what_should_not_matter_does_not(seed):
     assert_alike(fit(*spoilt, weights), reference)
 
 
-@pytest.mark.parametrize(
-    ("n", "p"),
-    [
-        (30, 3),
-        *(
-            pytest.param(*s, marks=pytest.mark.slow)
-            for s in [(0, 3), (1, 3), (2, 5), (9, 0), (70, 40)]
-        ),
-    ],
-)
+@pytest.mark.parametrize(("n", "p"), [(30, 3), (0, 3), (1, 3), (2, 5), (9, 0), (70, 40)])
 def test_every_way_to_fit_agrees(n, p, x64):
     X, y, weights = data = [
         np.stack(a) for a in zip(*(draw(s, n, p) for s in SEEDS), strict=True)
@@ -115,7 +106,6 @@ def test_threads_get_their_own_answers_and_leave_the_settings_alone():
     assert not any(settings)
 
 
-@pytest.mark.slow
 def test_thousands_of_calls_keep_no_memory():
     X, y = problem()
 

@@ -37,7 +37,7 @@ class Grid(NamedTuple):
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
 
-Block = str | Grid
+type Block = str | Grid
 
 
 class Text(str):

@@ -1,1 +1,1 @@
-"""Data frames and formulas to arrays. Only `api` may be imported without the extras."""
+"""A formula and a frame to a design."""

@@ -1,14 +1,17 @@
 """Transforms that learn from the data. Each keeps what it learned in its `_state`."""
 
+__lazy_modules__ = ["scipy.interpolate"]
+
 from typing import Any
 
 import numpy as np
 from formulaic import transforms
+from scipy.interpolate import BSpline
 
 from jaxlm._formula.limits import check_size, read_count
 from jaxlm._formula.values import Matrix, as_numbers
 
-State = dict[str, Any]
+type State = dict[str, Any]
 
 
 def scale(x: Any, center: Any = True, scale: Any = True, *, _state: State) -> Any:
@@ -93,8 +96,6 @@ def _spline(
     x: np.ndarray, df: Any, fewest: int, knots: Any, boundary: Any, degree: int
 ) -> Any:
     """Each degree of freedom beyond the `fewest` adds a knot at a quantile."""
-    from scipy.interpolate import BSpline  # Slow to import, and seldom needed.
-
     low, high = np.sort(boundary) if boundary is not None else (np.nanmin(x), np.nanmax(x))
     if knots is None:
         count = 0 if df is None else read_count("df", df, fewest) - fewest

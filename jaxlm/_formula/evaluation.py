@@ -17,7 +17,7 @@ from jaxlm._formula.syntax import Expression
 from jaxlm._formula.values import Factor, Matrix, Value
 from jaxlm._inputs.checks import nearest
 
-Memory = dict[tuple[ast.AST, str], Any]
+type Memory = dict[tuple[ast.AST, str], Any]
 
 _UNKNOWN = object()
 _PROBED_ROWS = 50

@@ -14,7 +14,7 @@ from jaxlm._formula.categories import labels_of
 from jaxlm._formula.limits import MOST_COLUMNS
 from jaxlm._formula.values import Factor, as_factor, as_numbers, is_missing
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 
 def numeric(function: Function) -> Function:

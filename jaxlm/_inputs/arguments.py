@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.checks import Shape
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 Alternative = Literal["two-sided", "less", "greater"]
 ALTERNATIVES = get_args(Alternative)

@@ -6,14 +6,14 @@ from datetime import date
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlm._runtime.namespace import AnyArray, is_traced
+
 # Anything that `numpy.asarray` understands, or a JAX array.
-ArrayLike = Any
-AnyArray = Array | np.ndarray
+type ArrayLike = Any
 
 _REMEDIES = {
     "c": ("complex numbers", "Pass the real and imaginary parts as separate columns."),
@@ -41,11 +41,6 @@ def real_array(name: str, value: ArrayLike) -> AnyArray:
     ):
         raise _not_real(name, kind, f"dtype {dtype}")
     return array
-
-
-def is_traced(*values: object) -> bool:
-    """Whether any array in `values` is known only by its shape."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def check_eager(name: str, instead: str, *values: object) -> None:

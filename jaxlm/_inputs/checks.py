@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 import jax.core
 import numpy as np
 
-from jaxlm._inputs import sharding
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._runtime import sharding
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 # The engine stores a p-by-p matrix per dataset and indexes rows with 32 bits.
 MOST_COLUMNS = 20_000

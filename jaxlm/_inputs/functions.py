@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Literal
 
-from jaxlm._inputs.arrays import is_traced, real_array
+from jaxlm._inputs.arrays import real_array
+from jaxlm._runtime.namespace import is_traced
 
 _LIBRARIES = ("jax", "math", "numpy")
 

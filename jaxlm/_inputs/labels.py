@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_missing, is_traced, real_array
+from jaxlm._inputs.arrays import ArrayLike, is_missing, real_array
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 
 def number_labels(name: str, value: ArrayLike, rows: tuple[int, ...]) -> AnyArray:

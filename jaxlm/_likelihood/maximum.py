@@ -14,13 +14,14 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlm._inputs import calls, functions, precision
+from jaxlm._inputs import functions
 from jaxlm._inputs.arrays import real_array
 from jaxlm._inputs.functions import Static
+from jaxlm._linalg.small import inverse_cholesky, matmul, matvec
 from jaxlm._model.estimates import nan_where
-from jaxlm._numerics import control, implicit
-from jaxlm._numerics.descent import descend
-from jaxlm._numerics.small import inverse_cholesky, matmul, matvec
+from jaxlm._optimize import implicit
+from jaxlm._optimize.descent import descend
+from jaxlm._runtime import calls, control, precision
 
 if TYPE_CHECKING:
     import optax

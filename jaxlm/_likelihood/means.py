@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, calls, checks, functions, precision
-from jaxlm._inputs.arrays import (
-    AnyArray,
-    ArrayLike,
-    check_same_rows,
-    real_array,
-)
+from jaxlm._inputs import arguments, checks, functions
+from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
 from jaxlm._inputs.functions import Static
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.small import if_any, matvec
 from jaxlm._model.solving import by_response
-from jaxlm._numerics.batches import over_batch
-from jaxlm._numerics.small import if_any, matvec
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-Mean = Callable[[Array, Array], Array]
-T = TypeVar("T")
+type Mean = Callable[[Array, Array], Array]
 
 _USAGE = "mean(coef, X)"
 
@@ -185,7 +181,7 @@ class Problem(NamedTuple):
             (X, None if y is None else rows, weights, coef, *others),
         )
 
-    def solve(self, function: Callable[..., T], **options: Any) -> T:
+    def solve[T](self, function: Callable[..., T], **options: Any) -> T:
         """`function(model, dataset, *parameters)` for each fit, compiled."""
         X, _, _, coef, *_ = self.arrays
         with calls.scope(self.dtype, self.arrays):

@@ -12,18 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import calls, checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._inputs import checks
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
+from jaxlm._linalg import derivatives, tuning
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.rows import Data
+from jaxlm._linalg.small import nonzero
+from jaxlm._linalg.solution import ResponseSolution
 from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
-from jaxlm._numerics import control, derivatives, implicit, marquardt, tuning
-from jaxlm._numerics.batches import over_batch
-from jaxlm._numerics.rows import Data
-from jaxlm._numerics.small import nonzero
-from jaxlm._numerics.solution import ResponseSolution
+from jaxlm._optimize import implicit, marquardt
+from jaxlm._runtime import calls, control, precision
+from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array
 from jax.scipy.linalg import block_diag
 
-from jaxlm._inputs.arrays import ArrayLike, is_traced, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
+from jaxlm._linalg.rows import cross_in_runs
+from jaxlm._linalg.small import matmul
 from jaxlm._model.estimates import is_positive, nan_where, sqrt
 from jaxlm._model.solving import Plan, solve
-from jaxlm._numerics.rows import cross_in_runs
-from jaxlm._numerics.small import matmul
+from jaxlm._runtime.namespace import is_traced
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlm._inputs import calls
-from jaxlm._many.pipeline import overlap
-from jaxlm._numerics import from_triangles, tuning
-from jaxlm._numerics.engine import Solution
-from jaxlm._numerics.triangles import Triangle
-
-T = TypeVar("T")
+from jaxlm._linalg import from_triangles, tuning
+from jaxlm._linalg.engine import Solution
+from jaxlm._linalg.triangles import Triangle
+from jaxlm._runtime import calls
+from jaxlm._runtime.pipeline import overlap
 
 # A short dataset pays for a whole block.
 _MOST_ROWS = 2**18
@@ -32,15 +30,15 @@ def power_of_two(most: int) -> int:
     return 1 << max(most, 1).bit_length() - 1
 
 
-def join(parts: list[T], axis: int = 0) -> T:
+def join[T](parts: list[T], axis: int = 0) -> T:
     return jax.tree.map(lambda *a: np.concatenate(a, axis), *parts)
 
 
-def take(arrays: T, index: Any) -> T:
+def take[T](arrays: T, index: Any) -> T:
     return jax.tree.map(lambda a: a[index], arrays)
 
 
-def in_blocks(function: Callable[[Any], T], arrays: Any, size: int) -> T:
+def in_blocks[T](function: Callable[[Any], T], arrays: Any, size: int) -> T:
     """Join `function` of each `size` items of the `arrays`; zeros fill the last block."""
     total = len(jax.tree.leaves(arrays)[0])
 

@@ -8,18 +8,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlm._inputs import calls, checks, precision
+from jaxlm._inputs import checks
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
+from jaxlm._linalg import engine, quick_triangles, tuning
+from jaxlm._linalg.rows import Data
+from jaxlm._linalg.triangles import Triangle
 from jaxlm._many import blocks, streams
-from jaxlm._many.pipeline import overlap, progress
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
-from jaxlm._numerics import engine, quick_triangles, tuning
-from jaxlm._numerics.rows import Data
-from jaxlm._numerics.triangles import Triangle
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.pipeline import overlap, progress
 
-Chunk = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]
+type Chunk = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]
 
 # A stream is long, so its blocks hold this many times the rows that stay in cache.
 _LARGER = 4

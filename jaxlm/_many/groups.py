@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import calls
 from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
 from jaxlm._inputs.labels import number_labels, sort_labels
+from jaxlm._linalg import triangles
+from jaxlm._linalg.triangles import Triangle
 from jaxlm._many import blocks
 from jaxlm._many.partition import Block, Partition
 from jaxlm._model import robust
@@ -20,8 +21,7 @@ from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout
-from jaxlm._numerics import triangles
-from jaxlm._numerics.triangles import Triangle
+from jaxlm._runtime import calls
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Shaped

@@ -16,16 +16,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import calls, precision
+from jaxlm._distributions import quantiles
 from jaxlm._inputs.arrays import ArrayLike, check_eager, real_array
+from jaxlm._linalg.loops import even_split
+from jaxlm._linalg.small import einsum
 from jaxlm._many import blocks, scanning
-from jaxlm._many.pipeline import overlap, progress
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.outcomes import Tabular
 from jaxlm._model.solving import Plan, solve_design
-from jaxlm._numerics import quantiles
-from jaxlm._numerics.loops import even_split
-from jaxlm._numerics.small import einsum
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.pipeline import overlap, progress
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

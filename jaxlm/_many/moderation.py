@@ -7,11 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import digamma, logsumexp, polygamma
 
-from jaxlm._inputs import calls
+from jaxlm._linalg.small import nonzero
 from jaxlm._model.estimates import Estimates, Posterior
 from jaxlm._model.result import Fit
-from jaxlm._numerics import control
-from jaxlm._numerics.small import nonzero
+from jaxlm._runtime import calls, control
 
 # A variance counts as at least this share of the median, so that 0 has a logarithm.
 _FLOOR = 1e-5

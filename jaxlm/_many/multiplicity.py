@@ -12,8 +12,10 @@ import numpy as np
 import scipy
 from jax import Array, lax
 
-from jaxlm._inputs import calls, checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, is_traced, real_array
+from jaxlm._inputs import checks
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 if TYPE_CHECKING:
     from jaxtyping import Float

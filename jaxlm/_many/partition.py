@@ -2,17 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import scipy
 
-from jaxlm._inputs import precision
 from jaxlm._many.blocks import block_rows, join, take
-from jaxlm._many.pipeline import overlap, progress
-
-T = TypeVar("T")
+from jaxlm._runtime import precision
+from jaxlm._runtime.pipeline import overlap, progress
 
 # Each size is compiled, so they are far apart while padding is cheap. A lone group skips
 # the first ones: short frames then all share a size.
@@ -64,7 +62,7 @@ class Partition:
         sorted_ = scipy.sparse.csr_array(parts, (n, count + 1)).tocsc()
         return cls(sorted_.indices, sorted_.indptr[1:])
 
-    def per_group(self, step: Callable[[Block], T], width: int) -> T:
+    def per_group[T](self, step: Callable[[Block], T], width: int) -> T:
         """Join results that start with an axis of groups. A row takes `width` values."""
         members, parts = [], []
         for block, result in self._run(step, width):
@@ -72,7 +70,7 @@ class Partition:
             parts.append(take(result, slice(block.real)))
         return take(join(parts), np.argsort(np.concatenate(members)))
 
-    def per_row(self, step: Callable[[Block], T], width: int) -> T:
+    def per_row[T](self, step: Callable[[Block], T], width: int) -> T:
         """Return results that start with `(k, size)` to their rows; NaN in the others."""
         whole: Any = None
         for block, result in self._run(step, width):
@@ -84,7 +82,7 @@ class Partition:
                 out[block.rows[block.present]] = part[block.present]
         return whole
 
-    def _run(self, step: Callable[[Block], T], width: int) -> Iterator[tuple[Block, T]]:
+    def _run[T](self, step: Callable[[Block], T], width: int) -> Iterator[tuple[Block, T]]:
         def work(item: tuple[np.ndarray, int, int]) -> tuple[Block, T]:
             block = self._block(*item)
             return block, jax.tree.map(np.asarray, step(block))

@@ -13,18 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, calls, checks, precision
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows, is_traced
-from jaxlm._many.pipeline import progress
+from jaxlm._inputs import arguments, checks
+from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._linalg import tuning
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.loops import even_split
+from jaxlm._linalg.small import einsum, finite, nonzero, total
 from jaxlm._many.projection import Projection
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.outcomes import Tabular
 from jaxlm._model.solving import Plan, solve
-from jaxlm._numerics import control, tuning
-from jaxlm._numerics.batches import over_batch
-from jaxlm._numerics.loops import even_split
-from jaxlm._numerics.small import einsum, finite, nonzero, total
+from jaxlm._runtime import calls, control, precision
+from jaxlm._runtime.namespace import is_traced
+from jaxlm._runtime.pipeline import progress
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._linalg.small import einsum, finite, nonzero, peak, unit_scale
+from jaxlm._linalg.tolerances import exact_tolerance
 from jaxlm._model.estimates import Estimates, sqrt
-from jaxlm._numerics.small import einsum, finite, nonzero, peak, unit_scale
-from jaxlm._numerics.tolerances import exact_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

@@ -11,16 +11,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlm._display import tables
-from jaxlm._inputs import calls, checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, real_array
+from jaxlm._inputs import checks
+from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.small import einsum, nonzero
+from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_tolerance
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where, sqrt
 from jaxlm._model.solving import Plan, solve_design
-from jaxlm._numerics import control
-from jaxlm._numerics.batches import over_batch
-from jaxlm._numerics.small import einsum, nonzero
-from jaxlm._numerics.tolerances import exact_tolerance, growth_limit, rank_tolerance
+from jaxlm._runtime import calls, control, precision
+from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
     from jaxtyping import Float

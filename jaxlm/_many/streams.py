@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import jax
 import numpy as np
 
-from jaxlm._inputs import calls
+from jaxlm._linalg import triangles
+from jaxlm._linalg.rows import Data
+from jaxlm._linalg.triangles import Triangle
 from jaxlm._many import blocks
-from jaxlm._numerics import triangles
-from jaxlm._numerics.rows import Data
-from jaxlm._numerics.triangles import Triangle
+from jaxlm._runtime import calls
 
 # NumPy factors this many in less time than a whole block takes, and compiles nothing.
 FEW_ROWS = 3500

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from jax import Array
 
-from jaxlm._inputs import calls
 from jaxlm._model import statistics
 from jaxlm._model.estimates import Estimates
+from jaxlm._runtime import calls
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

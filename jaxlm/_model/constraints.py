@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.small import matvec, row_sum
+from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model import contrasts
 from jaxlm._model.estimates import Constraint, Estimates, nan_where
 from jaxlm._model.hypotheses import Hypothesis, cost, own_axes
-from jaxlm._numerics.blocks import blockwise
-from jaxlm._numerics.small import matvec, row_sum
-from jaxlm._numerics.tolerances import estimable_tolerance
 
 
 @jax.jit

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._distributions import quantiles, student
+from jaxlm._linalg.small import if_any, matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.solution import DesignSolution
+from jaxlm._linalg.tolerances import estimable_tolerance, exact_tolerance
 from jaxlm._model.estimates import Estimates, is_positive, nan_where, sqrt
 from jaxlm._model.outcomes import TTest
-from jaxlm._numerics import quantiles, student
-from jaxlm._numerics.small import if_any, matmul, matvec, nonzero, row_sum
-from jaxlm._numerics.solution import DesignSolution
-from jaxlm._numerics.tolerances import estimable_tolerance, exact_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

@@ -9,14 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm._inputs import calls, checks, precision
+from jaxlm._inputs import checks
 from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._linalg.small import if_any, matvec, nonzero
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
-from jaxlm._numerics.small import if_any, matvec, nonzero
+from jaxlm._runtime import calls, precision
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm._numerics.grafts import stand_in
-from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
-from jaxlm._numerics.solution import DesignSolution, ResponseSolution
-from jaxlm._numerics.tolerances import estimable_tolerance
+from jaxlm._linalg.grafts import stand_in
+from jaxlm._linalg.small import matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.solution import DesignSolution, ResponseSolution
+from jaxlm._linalg.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int, Real

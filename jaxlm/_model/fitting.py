@@ -11,15 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, P
 
-from jaxlm._inputs import brief, calls, precision, sharding
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
-from jaxlm._inputs.sharding import Placement
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._model import robust, statistics
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan, solve
+from jaxlm._runtime import brief, calls, precision, sharding
+from jaxlm._runtime.namespace import AnyArray
+from jaxlm._runtime.sharding import Placement
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int

@@ -9,6 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._distributions import quantiles, snedecor
+from jaxlm._linalg import small
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.orthogonal import Orthonormal, orthonormalise
+from jaxlm._linalg.small import matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model import contrasts
 from jaxlm._model.estimates import (
     Estimates,
@@ -18,11 +24,6 @@ from jaxlm._model.estimates import (
     sqrt,
 )
 from jaxlm._model.outcomes import FTest, Region
-from jaxlm._numerics import quantiles, small, snedecor
-from jaxlm._numerics.blocks import blockwise
-from jaxlm._numerics.orthogonal import Orthonormal, orthonormalise
-from jaxlm._numerics.small import matmul, matvec, nonzero, row_sum
-from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

@@ -6,9 +6,9 @@ import jax
 import jax.core
 import numpy as np
 
-from jaxlm._inputs import sharding
-from jaxlm._inputs.arrays import is_traced
 from jaxlm._model.estimates import Estimates
+from jaxlm._runtime import sharding
+from jaxlm._runtime.namespace import is_traced
 
 
 def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:

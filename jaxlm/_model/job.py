@@ -4,15 +4,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm._inputs import checks, precision
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced
+from jaxlm._inputs import checks
+from jaxlm._inputs.arrays import ArrayLike, check_same_rows
 from jaxlm._inputs.labels import number_labels
-from jaxlm._inputs.sharding import sharding_of
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Plan
+from jaxlm._runtime import precision
+from jaxlm._runtime.namespace import AnyArray, is_traced
+from jaxlm._runtime.sharding import sharding_of
 
 
 class Job(NamedTuple):

@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 
 from jaxlm._display import tables
-from jaxlm._inputs import arguments, calls, precision
+from jaxlm._inputs import arguments
 from jaxlm._inputs.arrays import ArrayLike, real_array
-from jaxlm._numerics.small import matmul, matvec, row_sum
+from jaxlm._linalg.small import matmul, matvec, row_sum
+from jaxlm._runtime import calls, precision
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

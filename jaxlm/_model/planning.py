@@ -10,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs import arguments, calls, checks, precision
+from jaxlm._distributions import noncentral, quantiles
+from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.arguments import Alternative
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._linalg.small import matvec, nonzero, row_sum
 from jaxlm._model.estimates import is_positive, nan_where
 from jaxlm._model.hypotheses import Hypothesis
 from jaxlm._model.solving import Plan, solve_design
-from jaxlm._numerics import noncentral, quantiles
-from jaxlm._numerics.small import matvec, nonzero, row_sum
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
     from jaxtyping import Float

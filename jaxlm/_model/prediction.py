@@ -11,17 +11,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm._inputs.arguments import read_values
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.checks import Shape, check_not_negative
+from jaxlm._linalg.small import matvec
 from jaxlm._model.contrasts import Contrasts, inestimable
 from jaxlm._model.estimates import Estimates
-from jaxlm._numerics.small import matvec
+from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 # Gives a model's mean at some rows, and its Jacobian in the coefficients.
-Linearise = Callable[[Estimates, Array], tuple[Array, Array]]
+type Linearise = Callable[[Estimates, Array], tuple[Array, Array]]
 
 
 def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:

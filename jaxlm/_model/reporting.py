@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from jaxlm._display.summary import Overall, Table
-from jaxlm._inputs import brief, calls
 from jaxlm._model import hypotheses, statistics
 from jaxlm._model.estimates import Estimates
+from jaxlm._runtime import brief, calls
 
 
 def report(fit: Estimates, tested: bool = True) -> tuple[Table, Overall | None]:

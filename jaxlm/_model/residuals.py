@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.small import einsum, matvec, row_sum
+from jaxlm._linalg.tolerances import growth_limit, rank_tolerance
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.solving import by_response
-from jaxlm._numerics.blocks import blockwise
-from jaxlm._numerics.small import einsum, matvec, row_sum
-from jaxlm._numerics.tolerances import growth_limit, rank_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
-
-T = TypeVar("T")
 
 
 class Residuals(NamedTuple):
@@ -76,7 +74,7 @@ class Residuals(NamedTuple):
         return jnp.where(self.lone, 1, 1 - self.leverage)
 
 
-def over_rows(
+def over_rows[T](
     function: Callable[..., T],
     fit: Estimates,
     X: Array,

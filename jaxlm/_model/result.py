@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import jax
 import jax.core
@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from jaxlm._display import summary
-from jaxlm._inputs import arguments, calls, checks, precision
+from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.arguments import Alternative
-from jaxlm._inputs.arrays import AnyArray, ArrayLike, check_same_rows, is_traced, real_array
+from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
 from jaxlm._model import (
     constraints,
     contrasts,
@@ -28,11 +28,11 @@ from jaxlm._model.attributes import Attributes
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._model.outcomes import FTest, Region, TTest
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 if TYPE_CHECKING:
     from jaxtyping import Float
-
-T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -332,7 +332,7 @@ class Fit(Attributes):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(coef={self.coef!r})"
 
-    def _call(
+    def _call[T](
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
         dtype = self.coef.dtype

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._linalg.rows import across, cross_in_runs
+from jaxlm._linalg.small import if_any, matvec
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
-from jaxlm._numerics.rows import across, cross_in_runs
-from jaxlm._numerics.small import if_any, matvec
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs.arrays import AnyArray, is_traced
+from jaxlm._linalg import derivatives, engine, tuning
+from jaxlm._linalg.rows import Data
 from jaxlm._model.estimates import Estimates
-from jaxlm._numerics import derivatives, engine, tuning
-from jaxlm._numerics.rows import Data
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 
 class Plan(NamedTuple):

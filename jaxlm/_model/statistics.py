@@ -5,27 +5,26 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Concatenate, ParamSpec
+from typing import TYPE_CHECKING, Concatenate
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._distributions import quantiles
+from jaxlm._linalg.orthogonal import orthonormalise
+from jaxlm._linalg.small import if_any, matmul, matvec, nonzero
+from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import Estimates, nan_where
-from jaxlm._numerics import quantiles
-from jaxlm._numerics.orthogonal import orthonormalise
-from jaxlm._numerics.small import if_any, matmul, matvec, nonzero
-from jaxlm._numerics.tolerances import estimable_tolerance
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-P = ParamSpec("P")
-Statistic = Callable[Concatenate[Estimates, P], Array]
+type Statistic[**P] = Callable[Concatenate[Estimates, P], Array]
 
 
-def _estimate(formula: Statistic[P]) -> Statistic[P]:
+def _estimate[**P](formula: Statistic[P]) -> Statistic[P]:
     """Compile `formula`, and make it NaN for the responses that could not be fitted."""
 
     @functools.wraps(formula)

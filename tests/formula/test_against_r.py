@@ -17,18 +17,6 @@ OURS = json.loads((Path(__file__).parents[1] / "data/formulas.json").read_text()
 THEIRS = json.loads(path.read_text()) if (path := SHARED / "r_cases.json").exists() else []
 
 
-def by_width(cases):
-    """Each width is compiled, so all but the commonest are slow."""
-    return [
-        pytest.param(
-            case,
-            id=case["formula"],
-            marks=[pytest.mark.slow] * (len(case["names"]) not in (3, 4)),
-        )
-        for case in sorted(cases, key=lambda case: len(case["names"]))
-    ]
-
-
 def frame(case):
     data = load(case["package"], case["item"]).copy()
     for name, levels in dict(case["ordered"]).items():
@@ -45,10 +33,10 @@ def load(package, item):
 def close(actual, expected):
     expected = np.array(expected, float)
     actual = np.asarray(actual, float).reshape(expected.shape)
-    np.testing.assert_allclose(actual, expected, rtol=1e-7, atol=1e-14)
+    np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-14)
 
 
-@pytest.mark.parametrize("case", by_width(OURS + THEIRS))
+@pytest.mark.parametrize("case", OURS + THEIRS, ids=lambda case: case["formula"])
 def test_matches_r(case):
     model = jaxlm.lm(case["formula"], frame(case), weights=case["weights"])
 
@@ -66,7 +54,7 @@ def test_matches_r(case):
         close(table["fstatistic"], case["anova_f"])
 
 
-@pytest.mark.parametrize("case", by_width(OURS))
+@pytest.mark.parametrize("case", OURS, ids=lambda case: case["formula"])
 def test_predicts_with_what_it_learned(case):
     data = frame(case)
     model = jaxlm.lm(case["formula"], data, weights=case["weights"])
@@ -76,7 +64,7 @@ def test_predicts_with_what_it_learned(case):
     close(band, case["band"])
 
 
-@pytest.mark.parametrize("case", by_width(OURS))
+@pytest.mark.parametrize("case", OURS, ids=lambda case: case["formula"])
 def test_prints_as_r_does(case):
     model = jaxlm.lm(case["formula"], frame(case), weights=case["weights"])
 
@@ -93,14 +81,12 @@ def after_call(text):
 @pytest.mark.parametrize(
     "case", [case for case in THEIRS if case.get("hc3_stderr")], ids=lambda c: c["id"]
 )
-@pytest.mark.slow
 def test_robust_errors_match_sandwich(case):
     model = jaxlm.lm(case["formula"], frame(case), weights=case["weights"], cov="HC3")
 
     close(model.tidy()["stderr"], case["hc3_stderr"])
 
 
-@pytest.mark.slow
 def test_german_credit():
     data, status = pd.read_csv(shared("german.csv")), "Status_of_checking_account"
     levels = ["neg", "p_lo", "p_hi", "none"]

@@ -97,7 +97,6 @@ def test_few_residuals_are_listed(cars):
     assert "ALL 3 residuals are 0" in jaxlm.lm("mpg ~ wt + hp", cars[:3]).summary()
 
 
-@pytest.mark.slow
 def test_a_model_without_coefficients(data):
     model = jaxlm.lm("y ~ 0 + offset(x)", data)
 
@@ -106,7 +105,6 @@ def test_a_model_without_coefficients(data):
     assert "40 degrees of freedom" in model.summary()
 
 
-@pytest.mark.slow
 def test_several_responses(data):
     model = jaxlm.lm("cbind(y, root = sqrt(z)) ~ x + g", data)
     second = jaxlm.lm("sqrt(z) ~ x + g", data)
@@ -157,7 +155,6 @@ def test_by_keeps_the_meaning_of_each_term(data, panel):
         model.predict(new | {"site": "v"})
 
 
-@pytest.mark.slow
 def test_by_matches_each_group_alone(data):
     data["year"] = np.repeat([2020, 1999], 20)
     options = {"weights": "z", "cov": "HC2"}

@@ -7,7 +7,7 @@ import pytest
 from references import problem, textbook
 
 import jaxlm
-from jaxlm._inputs import brief
+from jaxlm._runtime import brief
 
 X, y = problem()
 

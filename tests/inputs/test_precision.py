@@ -32,7 +32,6 @@ def test_numpy_float64_stays_float64_with_jax_as_it_comes():
         (np.int8, np.bool_, np.float64),
     ],
 )
-@pytest.mark.sweep
 def test_precision_follows_the_data(x64, design, response, result):
     with jax.enable_x64(x64):
         fit = jaxlm.fit(X.astype(design), y.astype(response))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from references import differences, digits, shared
 
 import jaxlm
-from jaxlm._numerics import tuning
+from jaxlm._linalg import tuning
 
 RNG = np.random.default_rng(0)
 x = np.linspace(0, 4, 12)
@@ -41,7 +41,6 @@ def by_scipy(x, y, weights):
 
 
 @pytest.mark.parametrize("p", range(2, 10))
-@pytest.mark.sweep
 def test_nist(p):
     cases = json.loads(shared("nist_nonlinear.json").read_text())
     cases = {name: case for name, case in cases.items() if len(case["coef"]) == p}
@@ -110,7 +109,6 @@ def test_a_member_that_diverges_spoils_no_other(monkeypatch):
     assert "did not converge" in fit[3].summary()
 
 
-@pytest.mark.slow
 def test_float32_responses_that_share_a_predictor():
     fit = jaxlm.fit_nonlinear(decay, [1, 1], np.float32(x), np.float32(np.c_[y, 2 * y]))
 
@@ -120,7 +118,6 @@ def test_float32_responses_that_share_a_predictor():
     assert_allclose(fit.cov[0], cov, rtol=1e-3)
 
 
-@pytest.mark.slow
 def test_second_derivatives_in_the_data_and_in_a_closure(x64):
     directions = 0.1 * RNG.normal(size=(2, 12))
 
@@ -147,7 +144,6 @@ def test_second_derivatives_in_the_data_and_in_a_closure(x64):
     assert_allclose(actual, expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_a_failed_member_reaches_a_gradient_only_if_it_is_used(x64):
     Y = np.stack([y, y * np.nan, x == 0])
 
@@ -162,7 +158,6 @@ def test_a_failed_member_reaches_a_gradient_only_if_it_is_used(x64):
     assert np.isnan(gradient(x, 2)).any()
 
 
-@pytest.mark.slow
 def test_a_dose_of_zero_is_the_limit_of_small_ones():
     dose = np.r_[0, 0, np.geomspace(0.1, 100, 10)]
     response = 100 / (1 + (dose / 3) ** 0.7) + 10 * (y - 5 * np.exp(-0.7 * x))
@@ -188,14 +183,12 @@ def stretched(factor):
     return jaxlm.fit_nonlinear(lambda coef, x: decay(coef, x * factor), [1, 1], x, y).coef
 
 
-@pytest.mark.slow
 def test_vmap_over_a_value_that_the_mean_closes_over(x64):
     coef = by_scipy(x, y, np.ones(12))[0]
 
     assert_allclose(jax.vmap(stretched)(np.array([1.0, 2])), [coef, coef / [1, 2]])
 
 
-@pytest.mark.slow
 def test_a_traced_closure_cannot_meet_float64_that_jax_would_round():
     with pytest.raises(TypeError, match="jax_enable_x64"):
         jax.grad(lambda factor: stretched(factor)[1])(1.0)

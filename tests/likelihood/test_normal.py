@@ -67,7 +67,6 @@ def test_a_nonlinear_mean_of_one_predictor():
     )
 
 
-@pytest.mark.slow
 def test_the_bound_does_not_square_the_condition_number():
     design = np.vander(np.linspace(10, 12, 20), 7)
 

@@ -69,7 +69,6 @@ def test_a_mean_reads_its_attributes_at_each_call(unit):
     assert_allclose(jaxlm.score([0], 1, x, y, mean=line)[0], unit * x @ y, 1e-14)
 
 
-@pytest.mark.slow
 def test_a_later_fit_predicts_with_the_mean_that_it_had():
     line = Line(1)
     for line.unit in (1, 2):

@@ -45,7 +45,6 @@ def test_each_group_is_its_own_fit(data):
     ],
     ids=["gaps", "weights", "HC3", "clusters"],
 )
-@pytest.mark.slow
 def test_options_and_responses_match_fit(data, options):
     X, y, groups = data
     Y, rows = np.c_[y, y**2], groups == "e"
@@ -60,7 +59,6 @@ def test_options_and_responses_match_fit(data, options):
         np.testing.assert_allclose(getattr(fit[4], name), getattr(alone, name), rtol=1e-9)
 
 
-@pytest.mark.slow
 def test_a_huge_group_among_small_ones_in_float32():
     X, y = (a.astype(np.float32) for a in problem(n=300_000))
     groups = np.minimum(np.arange(len(y)) // 10, 3000)

@@ -64,7 +64,6 @@ def test_moderate_matches_ebayes(name):
         close(fit[7].pvalue, case["pvalue"][7])
 
 
-@pytest.mark.slow
 def test_moderate_under_transformations(x64):
     case = R["moderated"]["spread"]
     Y = np.array(case["Y"])

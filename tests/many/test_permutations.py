@@ -60,7 +60,6 @@ def test_a_bad_response_changes_no_other():
     np.testing.assert_array_equal(test.fwer_pvalue, [clean.pvalue[0], np.nan, np.nan])
 
 
-@pytest.mark.slow
 def test_family_wise_error_holds_under_a_strong_nuisance_effect(x64):
     rng = np.random.default_rng(0)
     nuisance = rng.normal(size=(2000, 24))
@@ -79,7 +78,6 @@ def test_family_wise_error_holds_under_a_strong_nuisance_effect(x64):
     assert (test.pvalue <= 0.05).mean() == pytest.approx(0.05, abs=0.006)
 
 
-@pytest.mark.slow
 def test_the_draws_do_not_depend_on_the_blocks(x64):
     X, Y = problem(n=100, p=5, q=9001)
     c = np.eye(5)[1]

@@ -71,7 +71,6 @@ def test_degenerate_pairs_change_nothing_else(data):
     assert (result.stderr[3, 1], result.pvalue[3, 1]) == (0, 0)
 
 
-@pytest.mark.slow
 def test_scan_under_transformations(data, x64):
     X, Y, G = data
     reference = expected(*data)["tvalue"]

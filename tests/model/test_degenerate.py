@@ -20,7 +20,6 @@ INFERENCE = [
 
 @pytest.mark.parametrize("q", [2, 9])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-@pytest.mark.sweep
 def test_a_bad_value_spoils_only_its_dataset_or_response(bad, q):
     X, Y = problem((2, 3), q=q)
     clean = jaxlm.fit(X, Y)
@@ -93,7 +92,6 @@ def test_only_estimable_rows_are_predicted(dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("q", [3, 9])
-@pytest.mark.sweep
 def test_exact_fits_and_constant_responses(dtype, q):
     X, Y = problem((50,), p=4, q=q)
     X[..., 1] += 100
@@ -160,7 +158,6 @@ def test_no_columns():
     ("X", "y", "coef"),
     [((0, 2), (0,), (2,)), ((0, 5, 2), (0, 5), (0, 2)), ((5, 2), (5, 0), (0, 2))],
 )
-@pytest.mark.sweep
 def test_empty_axes(X, y, coef):
     fit = jaxlm.fit(np.ones(X), np.ones(y))
 

@@ -12,7 +12,6 @@ GROUP = np.arange(40) % 3
 DUMMIES = np.eye(3)[GROUP]
 
 
-@pytest.mark.slow
 def test_redundant_rows_lower_the_df_and_contradictory_ones_give_nan():
     fit = jaxlm.fit(X * [1, 1e9, 1e-9, 1], y)
     A = np.array([[0, 0.1, 0, 0.7], [0, 0, 0.3, 0]])
@@ -47,7 +46,6 @@ def test_estimable_contrasts_do_not_depend_on_the_dropped_column(order):
     assert_array_equal(jaxlm.vif(design), np.where(order, np.inf, np.nan))
 
 
-@pytest.mark.slow
 def test_min_norm_coef_with_more_columns_than_rows():
     wide, z = problem(n=5, p=12)
 
@@ -55,7 +53,6 @@ def test_min_norm_coef_with_more_columns_than_rows():
 
 
 @pytest.mark.parametrize("cov", [None, "HC3"])
-@pytest.mark.sweep
 def test_an_exact_fit_rejects_all_but_its_own_values(cov):
     fit = jaxlm.fit(X, X @ [0.1, 0.2, 0.3, 0], cov=cov)
     A = [[0, 1, 1, 0], [0, 0, 0, 1]]
@@ -79,7 +76,6 @@ def test_a_fixed_coefficient_has_no_error():
     assert (under.rank, under.df_resid) == (2, 38)
 
 
-@pytest.mark.slow
 def test_one_bad_member_spoils_no_other():
     Xs, ys = problem((4,), 40, 4)
     weights = np.ones((4, 40))
@@ -93,7 +89,6 @@ def test_one_bad_member_spoils_no_other():
 
 
 @pytest.mark.parametrize("kind", ["HC1", "HC3", "clusters"])
-@pytest.mark.sweep
 def test_a_row_of_leverage_one_is_as_if_absent(kind):
     labels = np.r_[99, np.arange(39) % 7]
 
@@ -125,7 +120,6 @@ def test_influence_of_lone_absent_and_outlying_rows():
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.sweep
 def test_clusters_cannot_test_their_own_dummies_or_more_than_their_count(dtype):
     own = jaxlm.fit(dtype(DUMMIES), dtype(y + 100), clusters=GROUP)
     few = jaxlm.fit(dtype(X), dtype(y), clusters=GROUP)
@@ -136,7 +130,6 @@ def test_clusters_cannot_test_their_own_dummies_or_more_than_their_count(dtype):
     assert np.isnan(jaxlm.fit(dtype(X), dtype(y), clusters=0 * GROUP).pvalue).all()
 
 
-@pytest.mark.slow
 def test_cluster_labels_may_be_text_or_missing():
     names = [np.nan, *("abcde" * 8)[1:]]
 
@@ -163,7 +156,6 @@ def test_min_norm_coef_keeps_columns_of_other_scales_apart():
     assert_allclose(actual, [a, b / 5e9, c * 1e9, 2 * b / 5e9])
 
 
-@pytest.mark.slow
 def test_float32_gives_the_answer_of_float64_or_nan():
     years = np.float32(np.c_[np.vander(1985 + np.arange(40), 3), X[:, 1]])
     X32, y32, heavy = np.float32(X), np.float32(y), np.float32(np.r_[1e6, np.ones(39)])
@@ -175,7 +167,6 @@ def test_float32_gives_the_answer_of_float64_or_nan():
         assert (np.isnan(single) | np.isclose(single, call(np.float64), rtol=0.05)).all()
 
 
-@pytest.mark.slow
 def test_a_gross_outlier_has_its_studentized_residual_in_float32():
     outlying = np.r_[9999, y[1:]]
 

@@ -33,7 +33,6 @@ def along_a_line():
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
-@pytest.mark.slow
 def test_first_derivatives(jacobian):
     ours, theirs = along_a_line()
 
@@ -57,7 +56,6 @@ def in_scan(function):
     ],
     ids=["scan", "reverse twice", "vmap"],
 )
-@pytest.mark.slow
 def test_second_derivatives(hessian):
     ours, theirs = along_a_line()
 
@@ -81,7 +79,6 @@ def test_a_weight_of_zero_has_the_one_sided_derivative():
     assert np.isfinite(slope).all()
 
 
-@pytest.mark.slow
 def test_gradients_ignore_dropped_rows_and_aliased_columns():
     X, y = problem(p=4)
     X[:, 3], y[0] = X[:, 1] + X[:, 2], np.nan
@@ -104,7 +101,6 @@ def test_a_balanced_design_at_t_zero_has_finite_gradients():
     assert all(np.isfinite(g).all() for g in gradient(X, np.array([1.0, 2, 2, 1])))
 
 
-@pytest.mark.slow
 def test_a_failed_response_reaches_a_gradient_only_if_it_is_used():
     X, Y = problem(q=3)
     clean = Y.copy()
@@ -130,7 +126,6 @@ def inference(X, y, weights):
     )
 
 
-@pytest.mark.slow
 def test_inference_has_the_derivatives_of_its_values():
     rng = np.random.default_rng(0)
     data = (*problem(n=12), np.r_[0, rng.uniform(0.5, 2, 11)])
@@ -149,7 +144,6 @@ def test_inference_has_the_derivatives_of_its_values():
     np.testing.assert_allclose(second, expected, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_min_norm_coef_follows_a_moving_null_vector():
     X, y = problem()
 

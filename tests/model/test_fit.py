@@ -26,7 +26,6 @@ def test_german_credit():
 
 @pytest.mark.parametrize("q", [None, 2, 9])
 @pytest.mark.parametrize("weighting", ["none", "rows", "values"])
-@pytest.mark.sweep
 def test_batches_responses_and_weights(q, weighting):
     X, y = problem((2, 3), q=q)
     shape = y.shape if weighting == "values" else X.shape[:-1]
@@ -43,7 +42,6 @@ def test_batches_responses_and_weights(q, weighting):
 
 @pytest.mark.parametrize("own_gaps", [False, True])
 @pytest.mark.parametrize("q", [2, 9])
-@pytest.mark.sweep
 def test_missing_rows_are_dropped_per_dataset_and_response(q, own_gaps):
     X, Y = problem((2,), q=q)
     X[0, [5, 15, 25], 1] = np.nan
@@ -143,7 +141,6 @@ def test_a_batch_has_a_length_and_an_end():
         len(fit[0])
 
 
-@pytest.mark.slow
 def test_a_shared_design_is_stored_once():
     X, Y = problem(n=60, p=20, q=500)
     Y[3] = np.nan

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from references import problem
 
 import jaxlm
-from jaxlm._numerics import tuning
+from jaxlm._linalg import tuning
 
 R = json.loads((Path(__file__).parents[1] / "data/inference.json").read_text())
 X, NEW = (
@@ -127,7 +127,6 @@ def test_vif():
     close(jaxlm.vif(X + np.array([0, 1e5, 0, 0])), [np.nan, *R["plain"]["vif"]])
 
 
-@pytest.mark.slow
 def test_power():
     design, coef = jaxlm.add_intercept([0, 1] * 8), np.c_[np.ones(4), [-0.5, 0, 1, 3]]
 
@@ -155,7 +154,6 @@ def everything(X, y, weights, clusters):
     )
 
 
-@pytest.mark.slow
 def test_batches_responses_and_vmap_agree(x64):
     X, Y = problem((2,), 30, 4, 3)
     rng = np.random.default_rng(0)
@@ -175,7 +173,6 @@ def test_batches_responses_and_vmap_agree(x64):
     jax.tree.map(lambda a, one: close(a[1, 2], one), batched, single)
 
 
-@pytest.mark.slow
 def test_many_responses_are_laid_out_like_y(monkeypatch):
     monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=4000))
     Y = np.c_[np.random.default_rng(0).normal(size=(40, 6)), y]
@@ -193,8 +190,6 @@ def test_many_responses_are_laid_out_like_y(monkeypatch):
 
 
 @pytest.mark.parametrize("q", [1, 9])
-@pytest.mark.sweep
-@pytest.mark.slow
 def test_a_tiny_overall_statistic_keeps_its_digits(q):
     noise = y - X @ np.linalg.lstsq(X, y)[0]
     signal = 1e-6 * (X[:, 1] - X[:, 1].mean())
@@ -206,7 +201,6 @@ def test_a_tiny_overall_statistic_keeps_its_digits(q):
     assert_allclose(fit.r_squared, ratio / (1 + ratio), rtol=1e-8)
 
 
-@pytest.mark.slow
 def test_a_hypothesis_of_many_rows():
     X, y = problem(n=200, p=70)
 
@@ -225,7 +219,6 @@ def test_float32_stays_float32():
     assert_allclose([test.statistic, test.pvalue], R["plain"]["f_test"]["HC3"], rtol=1e-4)
 
 
-@pytest.mark.slow
 def test_a_batch_taken_in_blocks_has_the_same_values_and_gradient(monkeypatch, x64):
     X, y = problem((23,), 10, 4)
 

@@ -45,7 +45,6 @@ def test_rss_is_chi_squared_and_independent_of_the_estimates(fit):
         assert abs(np.corrcoef(values, fit.rss)[0, 1]) < 4 / np.sqrt(DRAWS)
 
 
-@pytest.mark.slow
 def test_intervals_and_ellipsoids_cover_at_their_level(fit):
     row = np.array([[1, 3.0, -2]])
     new = jaxlm.simulate(jax.random.key(1), BETA, SIGMA, row, draws=DRAWS)
@@ -68,7 +67,6 @@ def test_null_pvalues_are_uniform(fit):
         assert scipy.stats.kstest(pvalue, "uniform").pvalue > 1e-3
 
 
-@pytest.mark.slow
 def test_rejection_rates_match_power(fit):
     for test, A, options in (
         (fit.f_test(SLOPES), SLOPES, {}),
@@ -78,7 +76,6 @@ def test_rejection_rates_match_power(fit):
         assert_rate(test.pvalue < 0.05, jaxlm.power(BETA, SIGMA, X, A, **options))
 
 
-@pytest.mark.slow
 def test_f_is_t_squared_and_the_likelihood_ratio_rises_with_it(fit):
     f, ratio = fit.f_test(SLOPES).statistic, fit.lr_test(SLOPES).statistic
 
@@ -87,7 +84,6 @@ def test_f_is_t_squared_and_the_likelihood_ratio_rises_with_it(fit):
     assert_allclose(ratio, 2 * (fit.loglik - fit.constrain(SLOPES).loglik), atol=1e-10)
 
 
-@pytest.mark.slow
 def test_the_projections_are_idempotent_with_traces_p_and_n_minus_p():
     fit = jaxlm.fit(X, np.eye(N))
 

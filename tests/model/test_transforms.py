@@ -16,7 +16,6 @@ def weighted(X, y, weights):
 @pytest.mark.parametrize(
     "axes", [(0, 0, 0), (None, 0, None), (0, None, None), (None, None, 0)]
 )
-@pytest.mark.sweep
 def test_vmap_over_any_argument(axes):
     X, y = problem((6,))
     args = X, y, np.random.default_rng(0).uniform(size=y.shape)
@@ -29,7 +28,6 @@ def test_vmap_over_any_argument(axes):
     assert fit.predict(X).shape == y.shape
 
 
-@pytest.mark.slow
 def test_nested_vmap_with_many_responses_and_an_aliased_member():
     X, Y = problem((2, 3), q=2)
     X[1, 0, :, 2] = 2 * X[1, 0, :, 1]
@@ -65,7 +63,6 @@ def test_traced_gaps_and_negative_weights():
     assert np.isnan(fit.coef[1]).all()
 
 
-@pytest.mark.slow
 def test_a_traced_index_and_level():
     fit = jaxlm.fit(*problem((3,)))
 

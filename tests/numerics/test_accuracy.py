@@ -24,7 +24,6 @@ NIST_DIGITS = {
 
 @pytest.mark.parametrize("layout", ["alone", "batch", "responses"])
 @pytest.mark.parametrize("name", NIST_DIGITS)
-@pytest.mark.sweep
 def test_nist(name, layout):
     case = json.loads(shared("nist_linear.json").read_text())[name]
     X, y = np.array(case["x"], float), np.array(case["y"], float)
@@ -59,7 +58,6 @@ def conditioned(rng, n, p, condition, noise, intercept):
 @pytest.mark.parametrize(
     ("dtype", "worst", "enough"), [(np.float64, 9, 12), (np.float32, 3, 4.5)]
 )
-@pytest.mark.sweep
 def test_is_within_a_digit_of_householder(dtype, worst, enough, responses):
     rng = np.random.default_rng(1)
     kinds = list(itertools.product(np.logspace(0, worst, 10), (1, 1e-3), (False, True)))

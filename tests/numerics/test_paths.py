@@ -6,7 +6,7 @@ import pytest
 from references import assert_matches, problem, textbook
 
 import jaxlm
-from jaxlm._numerics import tuning
+from jaxlm._linalg import tuning
 
 TUNINGS = {
     "tiny blocks": tuning.CPU._replace(block_bytes=16 << 10),
@@ -19,7 +19,6 @@ TUNINGS = {
     ("batch", "n", "p", "q"),
     [(53, 23, 4, 1), (5, 1531, 3, 2), (5, 211, 27, 1), (5, 701, 5, 131)],
 )
-@pytest.mark.sweep
 def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
     monkeypatch.setattr(tuning, "default", lambda: TUNINGS[sizes])
     X, Y = problem((batch,), n, p, q)
@@ -41,7 +40,6 @@ def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
 
 
 @pytest.mark.parametrize(("p", "q"), [(1, 1), (7, 1), (8, 1), (9, 3), (12, 11), (33, 2)])
-@pytest.mark.sweep
 def test_every_layout_of_columns(p, q):
     X, Y = problem((3,), 1100, p, q)
     Y[1] += 1e4 * X[1, :, -1:]
@@ -83,7 +81,6 @@ def test_outliers_in_the_sampled_rows_cost_no_digits():
 
 
 @pytest.mark.parametrize("shape", [(100_000, 32, 4), (1, 2_000_000, 16), (1, 100_000, 200)])
-@pytest.mark.sweep
 def test_needs_less_memory_than_the_data(x64, shape):
     X, y = jax.ShapeDtypeStruct(shape, float), jax.ShapeDtypeStruct(shape[:-1], float)
 

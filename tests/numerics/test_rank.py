@@ -63,7 +63,6 @@ def test_keeps_calendar_years_in_float32():
 @pytest.mark.parametrize(
     ("dtype", "big"), [(np.float64, 1e120), (np.float64, 1e200), (np.float32, 1e25)]
 )
-@pytest.mark.sweep
 def test_ignores_the_scale_of_columns_and_responses(dtype, big, q):
     X, Y = problem(p=4, q=q)
     X[:, 3] = X[:, 1] - X[:, 2]
@@ -91,7 +90,6 @@ def test_ignores_the_scale_of_columns_and_responses(dtype, big, q):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n", "p"), [(40, 8), (5, 8), (90, 30)])
-@pytest.mark.sweep
 def test_drops_the_later_of_any_dependent_columns(dtype, n, p):
     rng = np.random.default_rng(3)
     X = rng.normal(size=(200, n, p)) + rng.choice([0, 0, 10], (200, 1, p))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jaxlm._numerics import noncentral, quantiles, snedecor, student
+from jaxlm._distributions import noncentral, quantiles, snedecor, student
 
 DF_NUM = [1, 2, 3, 10, 51, 1000]
 DF_DEN = [1, 4, 19, 21, 998, 1e9, np.inf]

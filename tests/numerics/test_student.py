@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jaxlm._numerics import student
+from jaxlm._distributions import student
 
 DF = np.array([1, 2, 3, 7, 17, 30, 998, 1e5, 1e7, 1e9])[:, None]
 T = np.float32([1e-20, 1e-3, 0.027, 0.028, 0.2, 0.21, 1, 1.96, 5, 13, 37.6, 1e3, 1e9, 1e37])

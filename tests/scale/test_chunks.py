@@ -8,7 +8,7 @@ import pytest
 from references import assert_matches, digits, problem, shared, textbook
 
 import jaxlm
-from jaxlm._many import pipeline
+from jaxlm._runtime import pipeline
 
 
 def cut(*arrays, at):
@@ -66,7 +66,6 @@ def test_nist(name, least):
 
 
 @pytest.mark.parametrize(("q", "each"), [(2, False), (70, False), (2, True)])
-@pytest.mark.slow
 def test_several_responses(q, each):
     X, Y = problem(n=100, q=q)
     W = np.random.default_rng(0).integers(0, 4, Y.shape)
@@ -76,7 +75,6 @@ def test_several_responses(q, each):
     assert_matches(fit, textbook(X, Y[:, -1], W[:, -1] * 1.0), -1)
 
 
-@pytest.mark.slow
 def test_float32_in_float32_out():
     X, y = (a.astype(np.float32) for a in problem(n=100))
 

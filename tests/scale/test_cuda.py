@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxlm
-from jaxlm._numerics import tuning
+from jaxlm._linalg import tuning
 
 EAGER = {"Fit", "anova", "fit_chunks", "fit_groups", "lm", "scan_hits"}
 # Only these factorisations are batched by cuSOLVER and cuBLAS at every size.

@@ -14,10 +14,9 @@ from references import assert_matches, exact, problem, textbook
 import jaxlm
 
 pytestmark = pytest.mark.usefixtures("x64")
-slow = pytest.mark.slow
 KINDS = [
     pytest.param(AxisType.Explicit, id="explicit"),
-    pytest.param(AxisType.Auto, id="auto", marks=slow),
+    pytest.param(AxisType.Auto, id="auto"),
 ]
 
 
@@ -70,7 +69,6 @@ def test_a_sharded_batch_stays_where_it_is(kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("missing", ["propagate", "drop"])
-@slow
 def test_sharded_responses_stay_where_they_are(kind, missing):
     X, Y = problem(q=40)
     (sharded,) = put(mesh_of(kind), P(None, "a"), Y)
@@ -107,7 +105,6 @@ def test_sharded_rows(kind):
 
 
 @pytest.mark.parametrize(("cov", "q"), [("HC3", None), (None, None), (None, 9), ("HC1", 2)])
-@pytest.mark.sweep
 def test_axis_name_with_gradients_gathers_no_rows(cov, q):
     X, y = problem(n=4000, q=q)
     weights, mesh = np.linspace(1, 2, 4000), mesh_of()
@@ -135,7 +132,6 @@ def test_axis_name_with_gradients_gathers_no_rows(cov, q):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@slow
 def test_transformations_of_a_call_on_sharded_arrays(kind):
     X, y = problem((8,), n=32)
     mesh = mesh_of(kind)
@@ -153,7 +149,6 @@ def test_transformations_of_a_call_on_sharded_arrays(kind):
             )
 
 
-@slow
 def test_datasets_and_rows_on_two_axes():
     X, y = problem((6,), n=40)
     X[1, 3, 2], X[1, :, 2] = 0, np.arange(40) == 33  # A row of leverage 1.
@@ -164,7 +159,6 @@ def test_datasets_and_rows_on_two_axes():
     assert np.isnan(fit.pvalue).sum() == 1
 
 
-@slow
 def test_everything_runs_inside_a_shard_map_over_datasets():
     X, Y = problem((8,), q=6)
 
@@ -188,7 +182,6 @@ def test_everything_runs_inside_a_shard_map_over_datasets():
         np.testing.assert_allclose(a, b, rtol=1e-6)
 
 
-@slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_functions_take_sharded_arrays(kind):
     X, Y = problem(n=32, q=8)

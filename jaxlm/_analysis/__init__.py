@@ -1,0 +1,1 @@
+"""`lm`, and what is asked of its models."""

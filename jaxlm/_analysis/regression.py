@@ -1,0 +1,90 @@
+"""A fitted formula: all that a `Model`, its reports, its plots and `anova` read."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from jaxlm._analysis import fitting
+from jaxlm._analysis.tables import Tables
+from jaxlm._formula.frames import Frame
+from jaxlm._formula.sample import Sample, read_weights
+from jaxlm._model.estimates import Estimates
+from jaxlm._model.kinds import Kind
+from jaxlm._model.result import Fit
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Regression:
+    """The rows, their estimates, and what follows from both, computed when first asked.
+
+    Attributes:
+        call: The call of `lm`, as R would print it.
+        sample: The rows.
+        estimates: As NumPy arrays.
+        kind: How they were fitted.
+        fit: Both, as the caller gets them.
+        tables: Lays out results in the caller's library.
+    """
+
+    call: str
+    sample: Sample
+    estimates: Estimates
+    kind: Kind
+    fit: Fit
+    tables: Tables
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.sample.rows.design.names)
+
+    @property
+    def coef(self) -> Any:
+        return self.tables.by_name(self.defined(self.fit.coef), self.names)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return _add(self._linear, self.sample.rows.offset)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        return self.sample.y - self._linear
+
+    @functools.cached_property
+    def undefined(self) -> np.ndarray:
+        return fitting.undefined(self.sample, self.estimates)
+
+    def defined(self, per_coefficient: Any) -> np.ndarray:
+        return np.where(self.undefined, np.nan, per_coefficient)
+
+    def predict(
+        self, frame: Frame, interval: Any, level: float = 0.95, weights: Any = None
+    ) -> list[np.ndarray]:
+        """The mean at each row; with an `interval`, also its lower and upper bounds."""
+        rows = self.sample.new_rows(frame)
+
+        def at(fit: Fit, X: np.ndarray, weights: np.ndarray | None = None) -> list[Any]:
+            if interval is None:
+                return [fit.predict(X)]
+            bounds = fit.predict_interval(X, kind=interval, level=level, weights=weights)
+            return [fit.predict(X), *np.moveaxis(np.asarray(bounds), -1, 0)]
+
+        given = [] if weights is None or not interval else [read_weights(weights, frame)]
+        columns = fitting.at_rows(at, self.fit, rows, *given)
+        return [_add(column, rows.offset) for column in columns]
+
+    @functools.cached_property
+    def _linear(self) -> Any:
+        rows = self.sample.rows
+        if self.sample.grouping or self.estimates.design.aliased.any():
+            return fitting.at_rows(Fit.predict, self.fit, rows)
+        # Every row is estimable, and a plain product need not wait for the compiler.
+        with np.errstate(all="ignore"):
+            return np.where(
+                rows.complete, self.estimates.response.coef @ rows.matrix().T, np.nan
+            ).T
+
+
+def _add(values: Any, offset: np.ndarray | float) -> np.ndarray:
+    return (values.T + offset).T

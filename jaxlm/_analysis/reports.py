@@ -1,0 +1,92 @@
+"""What printing a model, and its summary, show."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jaxlm._analysis.regression import Regression
+from jaxlm._display import numbers
+from jaxlm._display import summary as layouts
+from jaxlm._display.documents import Block, Grid, Text, document, wrapped
+from jaxlm._model.indexing import select
+from jaxlm._model.reporting import report
+
+_DIGITS = 4
+_MOST_GROUPS = 10
+# With no more degrees of freedom than this, R lists the residuals.
+_FEW = 5
+
+
+def call(formula: str, **options: Any) -> str:
+    words = [f"formula = {formula}"]
+    for name, value in options.items():
+        if name == "by":
+            value = ", ".join(value) or None
+        if value is not None:
+            words.append(f"{name} = {value if isinstance(value, str) else '...'}")
+    return f"lm({', '.join(words)})"
+
+
+def coefficients(model: Regression) -> Text:
+    coef, head = model.coef, ["Call:", model.call, ""]
+    if not model.names:
+        return document([*head, "No coefficients"])
+    if coef.ndim == 1:
+        return document([*head, "Coefficients:", *wrapped(model.names, _cells(coef), 2)])
+    shown = coef.iloc[:_MOST_GROUPS]
+    fits = [
+        ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
+        for key in shown.index
+    ]
+    if model.sample.grouping:
+        grid = Grid(fits, model.names, [_cells(column) for column in shown.to_numpy().T])
+    else:
+        grid = Grid(model.names, fits, [_cells(row) for row in shown.to_numpy()])
+    more = [f"... {len(coef) - len(shown):,} more: see tidy()"] * (len(coef) > len(shown))
+    return document([*head, "Coefficients:", grid, *more])
+
+
+def summary(model: Regression) -> Text:
+    sample, robust = model.sample, layouts.covariance(model.kind.covariance)
+    dropped = int((~sample.rows.complete).sum())
+    noun = "observation" if dropped == 1 else "observations"
+    notes = [f"  ({dropped} {noun} deleted due to missingness)"] * (dropped > 0)
+    head: list[Block] = ["Call:", model.call, ""]
+    if sample.grouping:
+        table, _ = report(model.estimates)
+        table = table._replace(aliased=model.undefined, pvalue=model.defined(table.pvalue))
+        rest = "For each group: tidy() and glance()"
+        return document(
+            [*head, *layouts.overview(table, model.names), *notes, rest, *robust]
+        )
+    blocks: list[Block] = []
+    residuals = model.residuals.reshape(len(sample.y), -1)
+    for j, name in enumerate(sample.responses or [None]):
+        one = model.estimates if name is None else select(model.estimates, True, j)[0]
+        table, overall = report(one)
+        blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
+        blocks += [*head, *_residuals(model, residuals[:, j], table), ""]
+        blocks += layouts.single(table, model.names, overall, notes) + robust
+    return document(blocks)
+
+
+def _cells(values: Any) -> list[str]:
+    return [cell.replace("NaN", "NA") for cell in numbers.column(values, _DIGITS)]
+
+
+def _residuals(model: Regression, residuals: np.ndarray, fit: layouts.Table) -> list[Block]:
+    sample, index = model.sample, model.tables.index
+    rows = np.flatnonzero(sample.weights > 0)
+    weights = sample.weights[rows]
+    values = np.sqrt(weights) * residuals[rows] * (float(fit.rss) > 0)
+    title = "Weighted Residuals:" if np.ptp(weights) else "Residuals:"
+    if not fit.df_resid:
+        return [title, f"ALL {len(rows)} residuals are 0: no residual degrees of freedom!"]
+    if fit.df_resid <= _FEW:
+        labels = rows if index is None else index[rows]
+        return [title, *wrapped(list(map(str, labels)), numbers.column(values, _DIGITS), 1)]
+    quartiles = numbers.zap(np.quantile(values, np.linspace(0, 1, 5)), _DIGITS + 1)
+    cells = numbers.column(quartiles, _DIGITS)
+    return [title, *wrapped(["Min", "1Q", "Median", "3Q", "Max"], cells, 1)]

@@ -1,1 +1,0 @@
-"""Least squares and tail probabilities on arrays, with no statistics."""

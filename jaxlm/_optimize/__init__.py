@@ -1,0 +1,1 @@
+"""Iterations that find an optimum, and the derivatives of what they find."""

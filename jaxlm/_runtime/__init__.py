@@ -1,0 +1,1 @@
+"""Precision, devices, and the one way in which a public function is called."""
