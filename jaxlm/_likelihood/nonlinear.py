@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxlm._inputs import checks
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
-from jaxlm._linalg import derivatives, tuning
+from jaxlm._linalg import derivatives
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.rows import Data
 from jaxlm._linalg.small import nonzero
@@ -71,7 +71,7 @@ def fit_nonlinear(
     problem = Problem.read(mean, {"init": init}, X, real_array("y", y), weights)
     if not np.shape(problem.arrays[-1])[-1]:
         raise ValueError("`init` is empty. Give a starting value for each coefficient.")
-    estimates = problem.solve(_fit, sizes=tuning.default())
+    estimates = problem.solve(_fit)
     return NonlinearFit(
         estimates, Kind(problem.many, weights is not None), problem.model
     )._named(checks.column_names(X))
@@ -145,7 +145,7 @@ def _needs_another_fit(method: str) -> ValueError:
     )
 
 
-def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -> Estimates:
+def _fit(model: Model, dataset: Dataset, init: Array) -> Estimates:
     init = control.varying_like(init, dataset)
     # What `mean` closes over may be mapped or differentiated, like the data.
     # `jax.closure_convert` would leave the mapped values inside.
@@ -175,7 +175,7 @@ def _fit(model: Model, dataset: Dataset, init: Array, *, sizes: tuning.Tuning) -
     def results(coef: Array, data: Any) -> Estimates:
         return _estimates(outcome, coef, rows(coef, data), data[0])
 
-    outcome = marquardt.minimise(weighted, init, (dataset, constants), sizes)
+    outcome = marquardt.minimise(weighted, init, (dataset, constants))
     data = dataset.harmless(model, outcome.coef), constants
     root = outcome.solution[0].root
     fit = implicit.at_optimum(

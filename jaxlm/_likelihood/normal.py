@@ -14,7 +14,6 @@ from jax.scipy.linalg import block_diag
 
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
-from jaxlm._linalg.rows import cross_in_runs
 from jaxlm._linalg.small import matmul
 from jaxlm._model.estimates import is_positive, nan_where, sqrt
 from jaxlm._model.solving import Plan, solve
@@ -160,7 +159,7 @@ def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
     """Block diagonal: the residuals' part of the Hessian has expectation 0."""
     X, _, weights = data.harmless(mean, coef)
     values, jacobian = mean.linearise(coef, X)
-    gram = cross_in_runs(jacobian * weights[:, None], jacobian) / sigma2
+    gram = matmul(jacobian.T * weights, jacobian) / sigma2
     variance = _of_variance(weights, sigma2)
     undefined = ~jnp.isfinite((weights * values).sum() + variance)
     return nan_where(undefined, block_diag(gram, variance))

@@ -7,17 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax import Array
 
-from jaxlm._linalg import engine
+from jaxlm._linalg import engine, tuning
 from jaxlm._linalg.engine import Solution
-from jaxlm._linalg.loops import easy_first, even_split
 from jaxlm._linalg.rows import Data
-from jaxlm._linalg.small import dots, matvec, nonzero, row_sum, tally, total
+from jaxlm._linalg.small import dots, matvec, nonzero, row_sum, total
 from jaxlm._linalg.tolerances import exact_tolerance
-from jaxlm._linalg.tuning import Tuning
-from jaxlm._runtime import control
+from jaxlm._optimize import lockstep
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -27,8 +24,6 @@ type Linearise = Callable[[Array, Any], tuple[Array, Array, Array]]
 
 _MOST_STEPS = 2000
 _FIRST_DAMPING = 1e-3
-# A block moves on without its slowest members once they are this few.
-_STRAGGLERS = 0.03
 
 
 class Outcome(NamedTuple):
@@ -68,61 +63,26 @@ class _State(NamedTuple):
         return self.outcome._replace(coef=coef)
 
 
-def minimise(linearise: Linearise, init: Array, data: Any, tuning: Tuning) -> Outcome:
+def minimise(linearise: Linearise, init: Array, data: Any) -> Outcome:
     """Minimise one sum of squares. Under `vmap`, slow members hold up only each other."""
-
-    def start(init: Array, data: Any) -> _State:
-        jacobian, residuals, _ = jax.eval_shape(linearise, init, data)
-        jacobian, residuals = (jnp.zeros(a.shape, a.dtype) for a in (jacobian, residuals))
-        return _start(init, jacobian, residuals, tuning)
-
-    def step(state: _State, data: Any) -> _State:
-        return _step(state, *linearise(state.trial, data), tuning)
-
-    @custom_vmap
-    def run(init: Array, data: Any) -> Outcome:
-        return control.while_loop(
-            lambda s: s.active, lambda s: step(s, data), start(init, data)
-        ).finished
-
-    @run.def_vmap
-    def _(count: int, mapped: list[Any], *arguments: Any) -> tuple[Outcome, Outcome]:
-        axes = jax.tree.map(lambda m: 0 if m else None, tuple(mapped))
-
-        def block(index: Array, hint: None, attempt: Array) -> tuple[Outcome, Array, None]:
-            init, data = jax.tree.map(
-                lambda a, m: a[index] if m else a, arguments, tuple(mapped)
-            )
-            allowed = jnp.where(attempt == 0, int(_STRAGGLERS * len(index)), 0)
-            state = control.while_loop(
-                lambda s: tally(s.active) > allowed,
-                lambda s: jax.vmap(step, (0, axes[1]))(s, data),
-                jax.vmap(start, axes)(init, data),
-            )
-            return state.finished, state.active, hint
-
-        states = jax.eval_shape(jax.vmap(start, axes), *arguments)
-        outcome = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), states.outcome)
-        if count:
-            each = states.jacobian.size // count * states.jacobian.dtype.itemsize
-            _, size = even_split(count, tuning.block_bytes // (32 * max(each, 1)))
-            outcome = easy_first(block, count, size, None, 1)
-        return outcome, jax.tree.map(lambda _: True, outcome)
-
-    return run(*lax.stop_gradient((init, data)))
+    jacobian, residuals, _ = jax.eval_shape(linearise, init, data)
+    jacobian, residuals = (jnp.zeros(a.shape, a.dtype) for a in (jacobian, residuals))
+    return lockstep.iterate(
+        lambda state, data: _step(state, *linearise(state.trial, data)),
+        _start(init, jacobian, residuals),
+        data,
+        cost=32 * jacobian.nbytes,
+    ).finished
 
 
-def _damped_fit(
-    jacobian: Array, residuals: Array, diagonal: Array, tuning: Tuning
-) -> Solution:
+def _damped_fit(jacobian: Array, residuals: Array, diagonal: Array) -> Solution:
     X = jnp.concatenate([jacobian, jnp.diag(diagonal)])
-    return engine.solve(
-        Data(X, jnp.pad(residuals, (0, len(diagonal)))[:, None], None), False, tuning
-    )
+    Y = jnp.pad(residuals, (0, len(diagonal)))[:, None]
+    return engine.solve(Data(X, Y, None), False, tuning.default())
 
 
-def _start(init: Array, jacobian: Array, residuals: Array, tuning: Tuning) -> _State:
-    shapes = jax.eval_shape(lambda: _damped_fit(jacobian, residuals, init, tuning))
+def _start(init: Array, jacobian: Array, residuals: Array) -> _State:
+    shapes = jax.eval_shape(lambda: _damped_fit(jacobian, residuals, init))
     solution = jax.tree.map(lambda a: jnp.zeros(a.shape, a.dtype), shapes)
     zero = jnp.zeros((), init.dtype)
     return _State(
@@ -141,9 +101,7 @@ def _start(init: Array, jacobian: Array, residuals: Array, tuning: Tuning) -> _S
     )
 
 
-def _step(
-    old: _State, jacobian: Array, residuals: Array, y: Array, tuning: Tuning
-) -> _State:
+def _step(old: _State, jacobian: Array, residuals: Array, y: Array) -> _State:
     """Judge the trial point, at which the rest was computed, and choose the next."""
     eps, first = float(jnp.finfo(residuals.dtype).eps), old.steps == 0
     rss, y_squares, *columns = dots([(a, a) for a in (residuals, y, *jacobian.T)])
@@ -181,7 +139,7 @@ def _step(
     damping = jnp.where(first | ~old.active, old.damping, jnp.where(accept, eased, raised))
 
     diagonal = jnp.sqrt(damping) * units
-    design, response = solution = _damped_fit(jacobian, residuals, diagonal, tuning)
+    design, response = solution = _damped_fit(jacobian, residuals, diagonal)
     change = response.coef[0]
     moved = total(matvec(jacobian, change) ** 2)
     promised = moved + 2 * row_sum((diagonal * change) ** 2)

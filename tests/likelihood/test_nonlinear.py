@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from references import differences, digits, shared
 
 import jaxlm
-from jaxlm._linalg import tuning
+from jaxlm._optimize import lockstep
 
 RNG = np.random.default_rng(0)
 x = np.linspace(0, 4, 12)
@@ -93,7 +93,7 @@ def test_inference_matches_scipy():
 
 
 def test_a_member_that_diverges_spoils_no_other(monkeypatch):
-    monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=40_000))
+    monkeypatch.setattr(lockstep, "CPU_BLOCK_BYTES", 40_000)
     Y = 5 * np.exp(-0.7 * x) + 0.2 * RNG.normal(size=(200, 12))
     Y[3], Y[4, 2], Y[5], Y[6] = x == 0, np.nan, 3 * np.exp(-x / 2), 0
 
