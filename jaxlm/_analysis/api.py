@@ -78,6 +78,6 @@ def anova(model: Model, *larger: Model) -> Any:
         2  Residuals   2    1.15    0.575         NaN     NaN
     """
     require("`anova`", "formula", "formulaic", "narwhals", "pandas")
-    from jaxlm._analysis.model import anova
+    from jaxlm._analysis.model import analyse
 
-    return anova(model, *larger)
+    return analyse(model, *larger)

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, final
 
 import numpy as np
 
-from jaxlm._analysis import fitting, pictures, reports, restrictions, variance
+from jaxlm._analysis import anova, expressions, fitting, plotting, printing
 from jaxlm._analysis.regression import Regression
-from jaxlm._analysis.tables import Tables
+from jaxlm._analysis.result_tables import Tables
 from jaxlm._display.documents import Text
 from jaxlm._formula import terms
 from jaxlm._formula.frames import Frame
@@ -78,7 +78,7 @@ class Model:
             >>> model.summary().splitlines()[-1]
             'F-statistic: 4.481 on 1 and 2 DF,  p-value: 0.1685'
         """
-        return reports.summary(self._regression)
+        return printing.summary(self._regression)
 
     def tidy(self, level: float = 0.95) -> Any:
         """The coefficient table, with confidence intervals at this `level`.
@@ -161,7 +161,7 @@ class Model:
              statistic df_num df_den pvalue log_pvalue
                  2.333      2      2    0.3     -1.204
         """
-        return self.fit.f_test(*restrictions.read(hypotheses, self.names))
+        return self.fit.f_test(*expressions.read(hypotheses, self.names))
 
     def influence(self) -> Any:
         """`jaxlm.influence` as a table, with a row for each row of the data.
@@ -184,7 +184,7 @@ class Model:
             [3.2407, 3.2407]
         """
         intercept = self._sample.formula.intercept
-        factors = variance.inflation(self._regression.estimates, intercept)
+        factors = anova.inflation(self._regression.estimates, intercept)
         return self._tables.per_fit(
             {"term": np.array(self.names[intercept:], object), "vif": factors}
         )
@@ -197,7 +197,7 @@ class Model:
             >>> len(model.plot().axes)
             4
         """
-        return pictures.diagnostics(self._regression)
+        return plotting.diagnostics(self._regression)
 
     def plot_fit(self, x: str | None = None) -> Figure:
         """The data against one column, with the fitted curve and its 95% confidence band.
@@ -213,13 +213,13 @@ class Model:
             >>> model.plot_fit().axes[0].get_xlabel()
             'dose'
         """
-        return pictures.curves(self._regression, x)
+        return plotting.curves(self._regression, x)
 
     def __repr__(self) -> str:
-        return str(reports.coefficients(self._regression))
+        return str(printing.coefficients(self._regression))
 
     def _repr_html_(self) -> str:
-        return reports.coefficients(self._regression)._repr_html_()
+        return printing.coefficients(self._regression)._repr_html_()
 
 
 def fit(
@@ -242,7 +242,7 @@ def fit(
     kind = Kind(bool(sample.responses), weights is not None, covariance)
     return Model(
         Regression(
-            reports.call(parsed.text, weights=weights, by=by, cov=cov, clusters=clusters),
+            printing.call(parsed.text, weights=weights, by=by, cov=cov, clusters=clusters),
             sample,
             estimates,
             kind,
@@ -252,7 +252,7 @@ def fit(
     )
 
 
-def anova(*models: object) -> Any:
+def analyse(*models: object) -> Any:
     regressions = []
     for model in models:
         if not isinstance(model, Model):
@@ -261,7 +261,7 @@ def anova(*models: object) -> Any:
                 "as its own argument; a `Fit` has `f_test`."
             )
         regressions.append(model._regression)
-    return variance.analyse(regressions)
+    return anova.analyse(regressions)
 
 
 def _read_by(by: Any) -> list[str]:

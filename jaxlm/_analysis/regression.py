@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxlm._analysis import fitting
-from jaxlm._analysis.tables import Tables
+from jaxlm._analysis.result_tables import Tables
 from jaxlm._formula.frames import Frame
 from jaxlm._formula.sample import Sample, read_weights
 from jaxlm._model.estimates import Estimates
