@@ -31,7 +31,7 @@ def compare(
     ratios = []
     for shape in shapes:
         X, y = (a.astype(dtype) for a in make(shape))
-        check(X, y)
+        contenders.check(OURS["jaxlm"](X, y)(), X, y)
         times = race({name: c(X, y) for name, c in (ours | peers | limits).items()})
         times = {n: t / contenders.share_timed(n, len(X)) for n, t in times.items()}
         ratios.append(min(times[name] for name in peers) / times["jaxlm"])
@@ -41,19 +41,6 @@ def compare(
         yield {"datasets, n, p": label(shape), "speed-up": f"{ratios[-1]:.1f}", **cells}
     mean = statistics.geometric_mean(ratios)
     yield {"datasets, n, p": "geometric mean", "speed-up": f"{mean:.1f}"}
-
-
-def check(X: np.ndarray, y: np.ndarray) -> None:
-    """Refuse to time a wrong answer."""
-    coef, stderr = (np.asarray(a[0]) for a in OURS["jaxlm"](X, y)())
-    kept = np.isfinite(stderr)
-    expected = PEERS["NumPy QR"](X[:1, :, kept].astype(float), y[:1].astype(float))()
-    eps = np.finfo(X.dtype).eps
-    np.testing.assert_allclose(stderr[kept], expected[1][0], rtol=eps**0.5)
-    # Rounding the response moves a coefficient by this many standard errors.
-    rounding = eps * np.linalg.norm(y[0].astype(float)) / (y[0] - X[0] @ coef).std()
-    errors = (coef[kept] - expected[0][0]) / stderr[kept]
-    np.testing.assert_allclose(errors, 0, atol=100 * eps**0.5 + 10 * rounding)
 
 
 def options_cost(shapes: list[Shape], dtype: str) -> Iterator[Row]:
@@ -102,7 +89,6 @@ def main() -> None:
     rivals = {
         name: c for name, c in PEERS.items() if "qr" in name.lower() or "torch" in name
     }
-    on_device = {name: c for name, c in rivals.items() if name != "NumPy QR"}
     numpy = {name: c for name, c in BARE.items() if name != "jaxlm"}
     cases = {
         "headline": partial(compare, problems.normal, OURS, PEERS, LIMITS),
@@ -112,9 +98,6 @@ def main() -> None:
         "deficient": partial(compare, problems.deficient, alone, rivals, {}),
         "hard": partial(compare, problems.hard, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
-        "large": partial(
-            compare, problems.normal, alone, on_device, {"one read": LIMITS["one read"]}
-        ),
         "options": options_cost,
         "costs": costs,
         "start": formulas.start,
@@ -131,8 +114,7 @@ def main() -> None:
         "growth": scale.growth,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    usual = [case for case in cases if case != "large"]
-    parser.add_argument("--cases", nargs="+", choices=cases, default=usual)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     dtypes = ["float64", "float32"]
     parser.add_argument("--dtypes", nargs="+", choices=dtypes, default=dtypes)
     parser.add_argument(
@@ -155,9 +137,7 @@ def main() -> None:
     )
     for dtype in options.dtypes:
         for case in options.cases:
-            shapes = {"odd": problems.ODD, "large": problems.LARGE}.get(
-                case, problems.HEADLINE
-            )
+            shapes = problems.ODD if case == "odd" else problems.HEADLINE
             shapes = list(map(tuple, options.shape or shapes))
             show(f"{case}, {dtype}", cases[case](shapes, dtype))
 

@@ -16,7 +16,7 @@ from jax.scipy.linalg import solve_triangular
 import jaxlm
 
 Job = Callable[[], Any]
-Contender = Callable[[np.ndarray, np.ndarray], Job]
+Contender = Callable[[Any, Any], Job]
 
 _LOOP_SAMPLE = 500
 
@@ -80,10 +80,9 @@ def _bare_pvalues(X: np.ndarray, y: np.ndarray) -> np.ndarray:
         return np.asarray(jaxlm.fit(X, y).pvalue)
 
 
-def _torch(X: np.ndarray, y: np.ndarray, *, by_qr: bool = False) -> Job:
+def _torch(X: Any, y: Any, *, by_qr: bool = False) -> Job:
     torch = importlib.import_module("torch")
-    on_gpu = jax.default_backend() == "gpu" and torch.cuda.is_available()
-    rows = torch.as_tensor(np.dstack([X, y]), device="cuda" if on_gpu else "cpu")
+    rows = torch.from_dlpack(jnp.dstack([X, y]))
     A, b = rows[..., :-1].contiguous(), rows[..., -1:].contiguous()
     # Reading one number waits for the device.
     if by_qr:
@@ -91,15 +90,34 @@ def _torch(X: np.ndarray, y: np.ndarray, *, by_qr: bool = False) -> Job:
     return lambda: torch.linalg.lstsq(A, b, driver="gels").solution[0, 0, 0].item()
 
 
-def _cupy(X: np.ndarray, y: np.ndarray) -> Job:
+def _cupy(X: Any, y: Any) -> Job:
     cupy = importlib.import_module("cupy")
-    rows = cupy.asarray(np.dstack([X, y]))
+    rows = cupy.from_dlpack(jnp.dstack([X, y]))
     return lambda: cupy.linalg.qr(rows, mode="r")[0, 0, 0].item()
 
 
 def _statsmodels(X: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
     OLS = importlib.import_module("statsmodels.regression.linear_model").OLS
     return [OLS(b, A).fit().bse for A, b in zip(X[:_LOOP_SAMPLE], y, strict=False)]
+
+
+def check(result: tuple[Any, Any], X: Any, y: Any) -> None:
+    """Refuse to time a wrong answer: compare datasets from across the batch with LAPACK."""
+    coefs, stderrs = map(np.asarray, result)
+    eps, p = np.finfo(X.dtype).eps, X.shape[-1]
+    # The benchmark's problems have at most one dependent column, in one dataset.
+    if not np.isfinite(coefs).all() or np.count_nonzero(~np.isfinite(stderrs)) > 1:
+        raise AssertionError("Some coefficients or standard errors are not finite.")
+    for i in sorted({0, len(X) // 3, len(X) // 2, len(X) - 1}):
+        A, b = (np.asarray(a[i], float) for a in (X, y))
+        kept = np.isfinite(stderrs[i])
+        coef, stderr = (a[0] for a in _numpy_qr(A[None, :, kept], b[None]))
+        # Rounding the terms of the fit moves a coefficient by this many standard errors.
+        terms = np.linalg.norm(np.abs(A[:, kept]) @ np.abs(coef))
+        rounding = eps * terms / (b - A[:, kept] @ coef).std()
+        tolerance = 10 * eps**0.5 + p * rounding
+        np.testing.assert_allclose(stderrs[i, kept], stderr, rtol=tolerance)
+        np.testing.assert_array_less(np.abs(coefs[i, kept] - coef), 10 * tolerance * stderr)
 
 
 def share_timed(name: str, datasets: int) -> float:

@@ -13,8 +13,6 @@ HEADLINE: list[Shape] = [
     (1, 2_000_000, 16),
     (1, 100_000, 200),
 ]
-# Ten times as much, for a GPU.
-LARGE: list[Shape] = [(10 * k, n, p) if k > 1 else (1, 10 * n, p) for k, n, p in HEADLINE]
 ODD: list[Shape] = [(61_003, 47, 5), (9_001, 149, 11), (1_009, 613, 23), (7, 40_009, 53)]
 
 

@@ -47,11 +47,17 @@ def versus(times: dict[str, float]) -> dict[str, str]:
     }
 
 
-def show(title: str, rows: Iterator[dict[str, str]]) -> None:
+def markdown(title: str, rows: Iterator[dict[str, str]]) -> Iterator[str]:
+    """The lines of a table, each as soon as its row is timed."""
     first = next(rows, {"not timed: install the extra `peers`": ""})
-    print(f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|")
+    yield f"\n### {title}\n\n| {' | '.join(first)} |\n|---{'|--:' * (len(first) - 1)}|"
     for row in itertools.chain([first], rows):
-        print(f"| {' | '.join(row.get(name, '') for name in first)} |", flush=True)
+        yield f"| {' | '.join(row.get(name, '') for name in first)} |"
+
+
+def show(title: str, rows: Iterator[dict[str, str]]) -> None:
+    for line in markdown(title, rows):
+        print(line, flush=True)
 
 
 @functools.cache
