@@ -61,14 +61,14 @@ class Model:
         return self._regression.coef
 
     @property
-    def fitted(self) -> np.ndarray:
+    def fitted(self) -> Any:
         """The fitted value of each row of the data; NaN where it was dropped."""
-        return self._regression.fitted
+        return self._tables.like_response(self._regression.fitted)
 
     @property
-    def residuals(self) -> np.ndarray:
+    def residuals(self) -> Any:
         """The response less `fitted`, not weighted."""
-        return self._regression.residuals
+        return self._tables.like_response(self._regression.residuals)
 
     def summary(self) -> Text:
         """What R's `summary` prints; with `by`, an overview of the groups.
@@ -132,7 +132,8 @@ class Model:
                 `"prediction"`.
 
         Returns:
-            An array; with `interval`, a table of `fit`, `lower` and `upper`.
+            A series for a pandas frame, or else an array; with `interval`, a table of
+            `fit`, `lower` and `upper`.
 
         Examples:
             >>> model = jaxlm.lm("y ~ dose", {"y": [1, 3, 2, 5], "dose": [0, 1, 2, 3]})
@@ -146,9 +147,9 @@ class Model:
             self._regression.kind.need_noise(weights, 'interval="confidence"')
         frame = Frame("new", new)
         columns = self._regression.predict(frame, interval, level, weights)
-        if interval is None:
-            return columns[0]
         tables = dataclasses.replace(self._tables, library=frame.library, index=frame.index)
+        if interval is None:
+            return tables.like_response(columns[0])
         return tables.per_row(dict(zip(("fit", "lower", "upper"), columns, strict=True)))
 
     def test(self, hypotheses: str | Sequence[str]) -> FTest:
@@ -239,7 +240,8 @@ def fit(
     parsed = terms.parse(formula, [name for name in frame.names if name not in by])
     sample = Sample.of(parsed, frame, caller, weights, by, clusters)
     estimates = fitting.estimate(sample, covariance)
-    kind = Kind(bool(sample.responses), weights is not None, covariance)
+    names, responses = tuple(sample.rows.design.names), sample.responses or ()
+    kind = Kind(bool(responses), weights is not None, covariance, names, responses)
     return Model(
         Regression(
             printing.call(parsed.text, weights=weights, by=by, cov=cov, clusters=clusters),

@@ -49,6 +49,14 @@ class Tables:
         index = None if self.index is None else self.index.repeat(q)
         return frames.table(self.library, {"response": names, **body}, index)
 
+    def like_response(self, values: np.ndarray) -> Any:
+        """A value for each row and response. Rows of a pandas frame keep their index."""
+        if self.index is None:
+            return values
+        if self.responses:
+            return pd.DataFrame(values, self.index, self.responses)
+        return pd.Series(values, self.index)
+
     def by_name(self, values: np.ndarray, names: list[str]) -> pd.Series | pd.DataFrame:
         """A pandas object that `[name]` indexes, with a row for each fit of a batch."""
         if values.ndim == 1:

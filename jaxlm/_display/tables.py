@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlm._display import numbers
 from jaxlm._display.documents import Grid
+from jaxlm._inputs.libraries import library_of
 
 _DIGITS = 4
 _MOST_ROWS = 30
@@ -17,6 +18,7 @@ _END_ROWS = 5
 
 def render(title: str, fields: Mapping[str, Any]) -> str:
     """A row for each index; of a long table, only its ends."""
+    fields = {name: a.to_numpy() if library_of(a) else a for name, a in fields.items()}
     concrete = (np.ndarray, np.generic, jax.Array)
     if not all(
         isinstance(a, concrete) and not isinstance(a, jax.core.Tracer)

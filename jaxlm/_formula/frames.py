@@ -10,7 +10,7 @@ import pandas as pd
 
 from jaxlm._formula import values
 from jaxlm._formula.values import Factor
-from jaxlm._inputs.arrays import check_same_rows
+from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.checks import nearest
 
 _TEXT = nw.String, nw.Categorical, nw.Enum

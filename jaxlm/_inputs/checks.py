@@ -112,21 +112,6 @@ def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | N
     return lowered[near[0]] if near else None
 
 
-def column_names(X: ArrayLike) -> tuple[str, ...]:
-    """Those of a frame whose columns all have text for names; or else none."""
-    names = tuple(getattr(X, "columns", ()))
-    return names if all(isinstance(name, str) for name in names) else ()
-
-
-def check_column_order(X: ArrayLike, fitted: tuple[str, ...]) -> None:
-    names = column_names(X)
-    if names != fitted and set(names) == set(fitted):
-        raise ValueError(
-            f"`X` has the columns {list(names)}, but they were fitted in the order "
-            f"{list(fitted)}. Select them in that order."
-        )
-
-
 def read_names(names: Sequence[str] | None, p: int) -> list[str]:
     """A name for each of `p` columns."""
     if names is None:

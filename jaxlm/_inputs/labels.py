@@ -1,19 +1,24 @@
 """Labels that sort rows into groups."""
 
+from datetime import UTC, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlm._inputs.arrays import ArrayLike, is_missing, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._inputs.columns import Column, sort_levels
+from jaxlm._inputs.libraries import is_frame, library_of, read_column
 from jaxlm._runtime.namespace import AnyArray, is_traced
 
 
 def number_labels(name: str, value: ArrayLike, rows: tuple[int, ...]) -> AnyArray:
     """Each dataset's labels as numbers from 0 to below `n`; -1 where missing."""
     if is_traced(value):
-        labels = _checked(name, real_array(name, value), rows)
+        labels = real_array(name, value)
+        _check_shape(name, labels.shape, rows)
         return jnp.where(jnp.isnan(labels), -1, _ranks(labels, jnp))
     _, codes = sort_labels(name, value, rows)
     if codes.max(initial=0) >= rows[-1]:
@@ -25,54 +30,47 @@ def sort_labels(
     name: str, value: ArrayLike, rows: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels in order, and each row's place among them; -1 where missing."""
-    labels = np.ma.asarray(value)
-    if isinstance(value, list | tuple) and labels.dtype.kind == "U":
-        labels = np.ma.asarray(value, object)  # Or NaN would become the text "nan".
-    if (
-        labels.dtype == float
-        and hasattr(value, "to_numpy")
-        and (abs(labels) >= 2**53).any()
-    ):
-        # A column of integers with gaps became floats, which cannot tell these apart.
-        labels = np.ma.asarray(getattr(value, "to_pylist", lambda: list(value))(), object)
-    values = _checked(name, np.asarray(labels), rows)
-    known = ~(np.ma.getmaskarray(labels) | is_missing(values))
+    column, shape = _read_labels(name, value, rows)
     try:
-        distinct, places = _distinct(values.ravel() if known.all() else values[known])
+        levels, codes = sort_levels(*column.levels())
     except TypeError as error:
         raise TypeError(
             f"`{name}` holds labels that cannot be sorted ({error}). Use one type for all."
         ) from None
-    if known.all():
-        return distinct, places.reshape(values.shape)
-    codes = np.full(values.shape, -1)
-    codes[known] = places
-    return distinct, codes
+    if column.categorical:
+        used = np.bincount(codes.astype(int) + 1, minlength=len(levels) + 1)[1:] > 0
+        levels, codes = levels[used], np.append(np.cumsum(used) - 1, -1)[codes]
+    return _with_zone(column, levels), codes.astype(int, copy=False).reshape(shape)
 
 
-def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse, without its sort of all the rows where possible."""
-    if values.dtype.kind in "iu" and values.size:
-        low, high = int(values.min()), int(values.max())
-        if high - low < 4 * values.size and high < 2**63:
-            offsets = values.astype(np.int64, copy=False) - low
-            used = np.bincount(offsets) > 0
-            distinct = (np.flatnonzero(used) + low).astype(values.dtype)
-            return distinct, offsets if used.all() else (used.cumsum() - 1)[offsets]
-    if values.dtype.kind in "OUT":
-        items = values.tolist()
-        places = {label: i for i, label in enumerate(sorted(set(items)))}
-        distinct = np.fromiter(places, object, len(places)).astype(values.dtype)
-        return distinct, np.fromiter(map(places.get, items), int, len(items))
-    return np.unique(values, return_inverse=True)
+def _read_labels(
+    name: str, value: ArrayLike, rows: tuple[int, ...]
+) -> tuple[Column, tuple[int, ...]]:
+    if library_of(value) and not is_frame(value):
+        _check_shape(name, shape := (len(value),), rows)
+        return read_column(value), shape
+    labels = np.ma.asarray(value, object if isinstance(value, list | tuple) else None)
+    _check_shape(name, labels.shape, rows)
+    return read_column(labels.ravel()), labels.shape
 
 
-def _checked(name: str, labels: Any, rows: tuple[int, ...]) -> Any:
-    if labels.shape not in (rows, rows[-1:]):
+def _with_zone(column: Column, levels: np.ndarray) -> np.ndarray:
+    """NumPy's dates have no time zone, so those that have one become Python's."""
+    if column.zone is None or levels.dtype == object:
+        return levels
+    zone = column.zone
+    if isinstance(zone, str):
+        is_offset = zone.startswith(("+", "-"))
+        zone = datetime.strptime(zone, "%z").tzinfo if is_offset else ZoneInfo(zone)
+    stamps = levels.astype("M8[us]").tolist()
+    return np.array([a.replace(tzinfo=UTC).astimezone(zone) for a in stamps], object)
+
+
+def _check_shape(name: str, shape: tuple[int, ...], rows: tuple[int, ...]) -> None:
+    if shape not in (rows, rows[-1:]):
         raise ValueError(
-            f"`{name}` has shape {labels.shape}, but needs {rows}. Give one label per row."
+            f"`{name}` has shape {shape}, but needs {rows}. Give one label per row."
         )
-    return labels
 
 
 def _ranks(labels: np.ndarray | jax.Array, xp: Any) -> AnyArray:

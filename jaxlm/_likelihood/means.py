@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._inputs import arguments, checks, functions
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
+from jaxlm._inputs.alignment import check_columns, check_entries, check_same_rows
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.functions import Static
+from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.small import if_any, matvec
 from jaxlm._model.solving import by_response
@@ -149,7 +151,10 @@ class Problem(NamedTuple):
                 f"`mean` is a {type(mean).__name__}. Pass a function `mean(coef, X)`."
             )
         check_same_rows(X=X, y=y, weights=weights)
-        (name, _), *_ = parameters.items()
+        check_columns("weights", weights, column_names(y), "`y`")
+        (name, first), *_ = parameters.items()
+        if mean is None:
+            check_entries(name, first, column_names(X), "`X`")
         coef, *others = (real_array(*item) for item in parameters.items())
         X = real_array("X", X)
         if not coef.ndim or (mean is None and X.ndim > 1 and coef.shape[-1] != X.shape[-1]):

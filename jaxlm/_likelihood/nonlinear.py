@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import checks
+from jaxlm._inputs.alignment import check_columns
 from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._inputs.libraries import column_names
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
 from jaxlm._linalg import derivatives
 from jaxlm._linalg.batches import over_batch
@@ -68,13 +69,14 @@ def fit_nonlinear(
         raise TypeError(
             "`mean` is None. Pass a function `mean(coef, X)`, or use `jaxlm.fit`."
         )
-    problem = Problem.read(mean, {"init": init}, X, real_array("y", y), weights)
+    if y is None:
+        raise TypeError("`y` is None. Pass an array of numbers.")
+    problem = Problem.read(mean, {"init": init}, X, y, weights)
     if not np.shape(problem.arrays[-1])[-1]:
         raise ValueError("`init` is empty. Give a starting value for each coefficient.")
     estimates = problem.solve(_fit)
-    return NonlinearFit(
-        estimates, Kind(problem.many, weights is not None), problem.model
-    )._named(checks.column_names(X))
+    kind = Kind(problem.many, weights is not None, None, column_names(X), column_names(y))
+    return NonlinearFit(estimates, kind, problem.model)
 
 
 @final
@@ -96,6 +98,11 @@ class NonlinearFit(Fit):
         rss = self._estimates.response.rss
         return rss == rss
 
+    @property
+    def _names(self) -> tuple[str, ...]:
+        """The coefficients do not belong to the columns of `X`."""
+        return ()
+
     def constrain(self, A: ArrayLike, b: ArrayLike = 0) -> NoReturn:
         raise _needs_another_fit("constrain")
 
@@ -110,7 +117,7 @@ class NonlinearFit(Fit):
         return super()._read_hypothesis(A, b)
 
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
-        checks.check_column_order(X, self._columns)
+        check_columns("X", X, self._kind.columns, "the fit")
         X = real_array("X", X)
         X = X.reshape(*X.shape or (1,), 1) if self._model.vector else X
         coef = (*self.coef.shape[:-1], self._model.columns)

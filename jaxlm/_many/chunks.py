@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 from jaxlm._inputs import checks
-from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
+from jaxlm._inputs.alignment import check_same_rows
+from jaxlm._inputs.arrays import ArrayLike, check_eager
+from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg import engine, quick_triangles, tuning
 from jaxlm._linalg.rows import Data
 from jaxlm._linalg.triangles import Triangle
@@ -54,7 +56,7 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
     estimates = calls.deliver(reader.layout.estimates(blocks.solve(triangle, dtype)), dtype)
-    return Fit(estimates, Kind(reader.layout.many, reader.weighted))._named(reader.names[0])
+    return Fit(estimates, Kind(reader.layout.many, reader.weighted, None, *reader.names))
 
 
 class _Reader:
@@ -62,7 +64,7 @@ class _Reader:
 
     layout: Layout
     shapes: tuple[tuple[int, ...], ...]
-    names: list[list[str]]
+    names: list[tuple[str, ...]]
     weighted, single = False, True
 
     def read(self, position: int, chunk: Any) -> Data:
@@ -80,7 +82,7 @@ class _Reader:
         X, y, weights, *_ = *chunk, None
         check_eager("fit_chunks", "`fit`", X, y, weights)
         check_same_rows(X=X, y=y, weights=weights)
-        names = [list(checks.column_names(a)) for a in (X, y)]
+        names = [column_names(X), column_names(y)]
         X, y, weights = checks.read_data(X, y, weights)
         dtype = precision.working_dtype(X, y, weights=weights)
         layout = Layout.of(X, y, weights, Plan.of(dtype))
@@ -98,8 +100,8 @@ class _Reader:
         for own, first in zip(names, self.names, strict=True):
             if own and first and own != first:
                 raise ValueError(
-                    f"The columns are {own}, but the first chunk's are {first}. Select the "
-                    "same columns in the same order."
+                    f"The columns are {list(own)}, but the first chunk's are "
+                    f"{list(first)}. Select the same columns in the same order."
                 )
         self.weighted |= weights is not None
         self.single &= dtype == np.float32 or not len(X)

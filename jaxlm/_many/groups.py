@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlm._inputs.arrays import ArrayLike, check_eager, check_same_rows
+from jaxlm._inputs.alignment import check_same_rows
+from jaxlm._inputs.arrays import ArrayLike, check_eager
 from jaxlm._inputs.labels import number_labels, sort_labels
 from jaxlm._linalg import triangles
 from jaxlm._linalg.triangles import Triangle

@@ -14,7 +14,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._inputs import arguments, checks
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._inputs.alignment import check_entries, check_same_rows
+from jaxlm._inputs.arrays import ArrayLike
+from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg import tuning
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.loops import even_split
@@ -106,6 +108,7 @@ def permutation_test(
     """
     arguments.check_key(key)
     check_same_rows(X=X, Y=Y)
+    check_entries("c", c, column_names(X), "`X`")
     X, Y, _ = checks.read_data(X, Y, None)
     c = arguments.read_rows("c", c, X.shape[-1])
     draws = arguments.read_count("draws", draws)

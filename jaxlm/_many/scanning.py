@@ -12,7 +12,8 @@ from jax import Array, lax
 
 from jaxlm._display import tables
 from jaxlm._inputs import checks
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
+from jaxlm._inputs.alignment import check_same_rows
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.small import einsum, nonzero
 from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_tolerance

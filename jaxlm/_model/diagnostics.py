@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm._inputs import checks
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._inputs.alignment import check_columns, check_same_rows, with_index
+from jaxlm._inputs.arrays import ArrayLike
+from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg.small import if_any, matvec, nonzero
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates, nan_where
@@ -53,10 +55,15 @@ def influence(
         3      0.7       0.9428      0.8944        1.03704
     """
     check_same_rows(X=X, y=y, weights=weights)
+    frames, responses = (X, y), column_names(y)
+    check_columns("weights", weights, responses, "`y`")
     X, y, weights = checks.read_data(X, y, weights)
     dtype = precision.working_dtype(X, y, weights=weights)
     arrays = precision.cast((X, y, weights), dtype)
-    return calls.run(_influence, dtype, *arrays, plan=Plan.of(dtype, *arrays))
+    result = calls.run(_influence, dtype, *arrays, plan=Plan.of(dtype, *arrays))
+    if X.ndim > 2:
+        return result
+    return jax.tree.map(lambda a: with_index(a, *frames, columns=responses), result)
 
 
 def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:

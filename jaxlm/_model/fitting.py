@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, P
 
+from jaxlm._inputs.alignment import with_intercept_name
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._model import robust, statistics
 from jaxlm._model.estimates import Estimates
@@ -93,18 +94,20 @@ def add_intercept(
         x: One predictor, or a design. A batch of single predictors is `x[..., None]`.
 
     Returns:
-        The design: a JAX array if `x` is one, or else a NumPy array.
+        The design: a JAX array if `x` is one, a frame for a frame or a series, or else a
+        NumPy array. In a frame, the new column is called `(Intercept)`.
 
     Examples:
         >>> jaxlm.add_intercept([2.0, 5.0]).tolist()
         [[1.0, 2.0], [1.0, 5.0]]
     """
-    x = real_array("x", x)
+    source, x = x, real_array("x", x)
     if x.ndim == 0:
         raise ValueError(f"`x` is the single number {x}. For one row, pass `[x]`.")
     x = x[:, None] if x.ndim == 1 else x
     xp = np if isinstance(x, np.ndarray) else jnp
-    return xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
+    X = xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
+    return with_intercept_name(X, source)
 
 
 @partial(jax.jit, static_argnames=("plan", "cov"))

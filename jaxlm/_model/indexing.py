@@ -7,15 +7,16 @@ import jax.core
 import numpy as np
 
 from jaxlm._model.estimates import Estimates
+from jaxlm._model.kinds import Kind
 from jaxlm._runtime import sharding
 from jaxlm._runtime.namespace import is_traced
 
 
-def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
+def select(fit: Estimates, kind: Kind, key: Any) -> tuple[Estimates, Kind]:
     """Index the leading axes as NumPy would. A design stays shared where it can.
 
     Returns:
-        The selection, and whether its last leading axis still runs over responses.
+        The selection, and its kind, which says which responses are left.
     """
     fit, shape = sharding.gathered(fit), fit.response.rss.shape
     key = _one_entry_per_axis(key if isinstance(key, tuple) else (key,), shape)
@@ -25,7 +26,9 @@ def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
     lone_array = np.ndim(last) == 1 and not any(map(np.ndim, datasets))
     # NumPy moves an indexed axis to the front if a slice parts it from an integer.
     lone_array &= len({isinstance(k, slice) for k in datasets}) < 2
-    many &= isinstance(last, slice) or lone_array
+    many = kind.many and (isinstance(last, slice) or lone_array)
+    named = many and len(kind.responses) == shape[-1] and not is_traced(last)
+    responses = tuple(np.array(kind.responses, object)[last]) if named else ()
 
     shared, shared_key = (fit.design, fit.constraint), key
     if fit.design.nobs.shape != shape:
@@ -37,7 +40,8 @@ def select(fit: Estimates, many: bool, key: Any) -> tuple[Estimates, bool]:
     response, sandwich, posterior = jax.tree.map(
         lambda a: a[(*key, ...)], (fit.response, fit.sandwich, fit.posterior)
     )
-    return Estimates(design, response, sandwich, constraint, posterior), many
+    selection = Estimates(design, response, sandwich, constraint, posterior)
+    return selection, kind._replace(many=many, responses=responses)
 
 
 def _repeat(array: Any, shape: tuple[int, ...]) -> Any:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm._inputs import checks
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows
+from jaxlm._inputs.alignment import check_columns, check_same_rows
+from jaxlm._inputs.arrays import ArrayLike
 from jaxlm._inputs.labels import number_labels
+from jaxlm._inputs.libraries import column_names
 from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
@@ -18,7 +20,7 @@ from jaxlm._runtime.sharding import sharding_of
 
 
 class Job(NamedTuple):
-    """Arrays of real numbers, numbered clusters, and names: of `cov` and the columns."""
+    """Arrays of real numbers, numbered clusters, and the names that `Kind` keeps."""
 
     X: AnyArray
     y: AnyArray
@@ -27,6 +29,7 @@ class Job(NamedTuple):
     cov: str | None
     plan: Plan
     columns: tuple[str, ...] = ()
+    responses: tuple[str, ...] = ()
 
     @classmethod
     def read(
@@ -42,7 +45,8 @@ class Job(NamedTuple):
         checks.check_choice("missing", missing, ("propagate", "drop"))
         covariance = read_covariance(cov, clusters)
         check_same_rows(X=X, y=y, weights=weights, clusters=clusters)
-        columns = checks.column_names(X)
+        columns, responses = column_names(X), column_names(y)
+        check_columns("weights", weights, responses, "`y`")
         X, y, weights = checks.read_data(X, y, weights)
         if clusters is not None:
             clusters = number_labels("clusters", clusters, X.shape[:-1])
@@ -50,11 +54,11 @@ class Job(NamedTuple):
         separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
         dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
         plan = Plan.of(dtype, X, y, weights, drop=drop, separate=separate)
-        return cls(X, y, weights, clusters, covariance, plan, columns)
+        return cls(X, y, weights, clusters, covariance, plan, columns, responses)
 
     def finish(self, estimates: Estimates) -> Fit:
-        kind = Kind(self.y.ndim == self.X.ndim, self.weights is not None, self.cov)
-        return Fit(estimates, kind)._named(self.columns)
+        many, weighted = self.y.ndim == self.X.ndim, self.weights is not None
+        return Fit(estimates, Kind(many, weighted, self.cov, self.columns, self.responses))
 
 
 def read_covariance(cov: str | None, clusters: object) -> str | None:

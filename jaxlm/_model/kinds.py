@@ -10,11 +10,15 @@ class Kind(NamedTuple):
         many: Whether the last batch axis runs over responses.
         weighted: Whether there were weights.
         covariance: The name of the robust covariance, if there is one.
+        columns: The names of the columns of `X`, if it was a frame.
+        responses: Likewise those of `y`.
     """
 
     many: bool
     weighted: bool
     covariance: str | None = None
+    columns: tuple[str, ...] = ()
+    responses: tuple[str, ...] = ()
 
     def need_equal_variances(self, what: str, remedy: str) -> None:
         if self.covariance:

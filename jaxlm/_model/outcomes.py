@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxlm._display import tables
 from jaxlm._inputs import arguments
+from jaxlm._inputs.alignment import check_entries
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg.small import matmul, matvec, row_sum
 from jaxlm._runtime import calls, precision
@@ -105,6 +106,7 @@ class Region(Tabular):
     center: Float[Array, "*batch k"]
     _to_ball: Float[Array, "*batch k k"]
     _from_ball: Float[Array, "*batch k k"]
+    _names: tuple[str, ...] = dataclasses.field(default=(), metadata={"static": True})
 
     def contains(self, point: Float[ArrayLike, "*#batch k"]) -> Bool[Array, "*batch"]:
         """Whether each region holds `point`; false where the region is undefined.
@@ -114,6 +116,7 @@ class Region(Tabular):
             >>> fit.conf_region().contains([[0, 1], [9, 9]]).tolist()
             [True, False]
         """
+        check_entries("point", point, self._names, "the fit")
         point = real_array("point", point)
         arguments.check_point(point.shape, self.center.shape)
         dtype = self.center.dtype

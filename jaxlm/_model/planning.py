@@ -12,8 +12,10 @@ from jax import Array
 
 from jaxlm._distributions import noncentral, quantiles
 from jaxlm._inputs import arguments, checks
+from jaxlm._inputs.alignment import check_entries, check_same_rows, with_index
 from jaxlm._inputs.arguments import Alternative
 from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg.small import matvec, nonzero, row_sum
 from jaxlm._model.estimates import is_positive, nan_where
 from jaxlm._model.hypotheses import Hypothesis
@@ -61,6 +63,8 @@ def power(
         raise TypeError(
             f"`known_sigma` is {known_sigma!r}. Pass True or False: its value is `sigma`."
         )
+    check_entries("A", A, column_names(X), "`X`")
+    check_same_rows(A=A, b=b)
     coef, sigma, X, batch = _read_model(coef, sigma, X)
     arguments.check_sigma(sigma)
     A = arguments.read_rows("A", A, X.shape[-1])
@@ -103,17 +107,20 @@ def simulate(
         [1.0, 2.0]
     """
     arguments.check_key(key)
+    frame = X
     coef, sigma, X, batch = _read_model(coef, sigma, X)
     arguments.check_sigma(sigma, zero=True)
     shape = (*batch, X.shape[-2], arguments.read_count("draws", draws))
     dtype = precision.working_dtype(X, others=(key, coef, sigma))
     arrays = precision.cast((coef, sigma, X), dtype)
-    return calls.run_long(_simulate, dtype, key, *arrays, shape=shape, dtype=dtype)
+    Y = calls.run_long(_simulate, dtype, key, *arrays, shape=shape, dtype=dtype)
+    return Y if batch else with_index(Y, frame)
 
 
 def _read_model(
     coef: ArrayLike, sigma: ArrayLike, X: ArrayLike
 ) -> tuple[AnyArray, AnyArray, AnyArray, tuple[int, ...]]:
+    check_entries("coef", coef, column_names(X), "`X`")
     coef, sigma = real_array("coef", coef), real_array("sigma", sigma)
     X = checks.read_design(X)
     if coef.shape[-1:] != X.shape[-1:]:

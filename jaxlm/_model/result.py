@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import jax
 import jax.core
@@ -13,8 +13,14 @@ from jax import Array
 
 from jaxlm._display import summary
 from jaxlm._inputs import arguments, checks
+from jaxlm._inputs.alignment import (
+    check_columns,
+    check_entries,
+    check_same_rows,
+    with_index,
+)
 from jaxlm._inputs.arguments import Alternative
-from jaxlm._inputs.arrays import ArrayLike, check_same_rows, real_array
+from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._model import (
     constraints,
     contrasts,
@@ -157,7 +163,9 @@ class Fit(Attributes):
             [1.25 1.  ]
         """
         self._need_likelihood("`constrain`", "Use `f_test`")
-        hypothesis = self._read_hypothesis(real_array("A", A), b)
+        if A is None:
+            raise TypeError("`A` is None. Pass the rows of `A @ beta = b`.")
+        hypothesis = self._read_hypothesis(A, b)
         return self._with(self._call(constraints.constrain, *hypothesis))
 
     def conf_int(self, level: float = 0.95) -> Float[Array, "*batch p 2"]:
@@ -203,9 +211,9 @@ class Fit(Attributes):
             >>> print(fit.conf_region().contains([0, 1]))
             True
         """
-        p = self.coef.shape[-1]
-        A = np.eye(p) if A is None else arguments.read_rows("A", A, p)
-        return self._call(hypotheses.region, A, arguments.read_level(level))
+        rows = np.eye(self.coef.shape[-1]) if A is None else self._read_contrasts("A", A)
+        region = self._call(hypotheses.region, rows, arguments.read_level(level))
+        return dataclasses.replace(region, _names=self._names if A is None else ())
 
     def predict(
         self, X: Float[ArrayLike, "*batch m p"]
@@ -216,14 +224,14 @@ class Fit(Attributes):
             X: Rows for each dataset, or one matrix for all of them.
 
         Returns:
-            Predictions, laid out like `y`.
+            Predictions, laid out like `y`. For a pandas frame they keep its index.
 
         Examples:
             >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
             >>> fit.predict(jaxlm.add_intercept([4, 10])).round(4).tolist()
             [5.5, 12.1]
         """
-        return self._at_rows(prediction.predict, self._read_rows(X)[0])
+        return self._labelled(self._at_rows(prediction.predict, self._read_rows(X)[0]), X)
 
     def predict_interval(
         self,
@@ -251,7 +259,9 @@ class Fit(Attributes):
             [[-0.623, 11.623]]
         """
         checks.check_choice("kind", kind, ("prediction", "confidence"))
-        X, shape = self._read_rows(X)
+        check_same_rows(X=X, weights=weights)
+        check_columns("weights", weights, self._kind.responses, "the fit")
+        rows, shape = self._read_rows(X)
         if kind == "prediction":
             self._kind.need_noise(weights, 'kind="confidence"')
         weights = prediction.read_weights(
@@ -259,7 +269,10 @@ class Fit(Attributes):
         )
         noise = weights if kind == "prediction" else None
         log_alpha = arguments.read_level(level)
-        return self._at_rows(prediction.interval, X, noise, log_alpha)
+        bounds = self._at_rows(prediction.interval, rows, noise, log_alpha)
+        return (
+            with_index(bounds, X, columns=("lower", "upper")) if len(shape) == 1 else bounds
+        )
 
     def residuals(
         self,
@@ -274,19 +287,21 @@ class Fit(Attributes):
             [-0.1, 0.8, -1.3, 0.6]
         """
         check_same_rows(X=X, y=y)
-        (X, shape), y = self._read_rows(X), real_array("y", y)
-        if y.shape != shape:
+        check_columns("y", y, self._kind.responses, "the fit")
+        (rows, shape), response = self._read_rows(X), real_array("y", y)
+        if response.shape != shape:
             raise ValueError(
-                f"`y` has shape {y.shape}, but the predictions for `X` have {shape}. Lay "
-                "it out like the response that was fitted."
+                f"`y` has shape {response.shape}, but the predictions for `X` have "
+                f"{shape}. Lay it out like the response that was fitted."
             )
-        return self._at_rows(prediction.residuals, X, y)
+        return self._labelled(self._at_rows(prediction.residuals, rows, response), X, y)
 
     def summary(self, names: Sequence[str] | None = None) -> str:
         """The table that R's `summary` prints, or a short overview of a batch. Eager.
 
         Args:
-            names: One for each column of `X`. By default `x0`, `x1` and so on.
+            names: One for each column of `X`. By default, those of a frame; or else
+                `x0`, `x1` and so on.
 
         Examples:
             >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
@@ -305,6 +320,8 @@ class Fit(Attributes):
                 "`summary` needs numbers, but this fit is traced. Return the fit from "
                 "`jit`, `vmap` or `grad`, and call `summary` outside."
             )
+        if names is None and self._names:
+            names = self._names
         labels = checks.read_names(names, self.coef.shape[-1])
         with jax.core.eval_context():
             table, overall = reporting.report(self._estimates, self._has_overall_test)
@@ -313,8 +330,8 @@ class Fit(Attributes):
 
     def __getitem__(self, key: Any) -> "Fit":
         """One member or a part of the batch, indexed as NumPy would index `sigma`."""
-        estimates, many = indexing.select(self._estimates, self._kind.many, key)
-        return self._with(estimates, _kind=self._kind._replace(many=many))
+        estimates, kind = indexing.select(self._estimates, self._kind, key)
+        return self._with(estimates, _kind=kind)
 
     def __len__(self) -> int:
         if self.coef.ndim == 1:
@@ -340,21 +357,20 @@ class Fit(Attributes):
         return calls.run(method, dtype, self._estimates, *copies, **options)
 
     def _with(self, estimates: Estimates, **changes: Any) -> "Fit":
-        changed = dataclasses.replace(self, _estimates=estimates, **changes)
-        return changed._named(self._columns)
-
-    def _named(self, columns: Sequence[str]) -> Self:
-        """Notes a frame's column names. Outside the pytree, they cause no compiling."""
-        vars(self)["_names"] = tuple(columns)
-        return self
+        return dataclasses.replace(self, _estimates=estimates, **changes)
 
     @property
-    def _columns(self) -> tuple[str, ...]:
-        return vars(self).get("_names", ())
+    def _names(self) -> tuple[str, ...]:
+        """Those of the coefficients, if they have any."""
+        return self._kind.columns
+
+    def _read_contrasts(self, name: str, rows: ArrayLike) -> AnyArray:
+        check_entries(name, rows, self._names, "the fit")
+        return arguments.read_rows(name, rows, self.coef.shape[-1])
 
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
         """New rows, and the shape of their predictions."""
-        checks.check_column_order(X, self._columns)
+        check_columns("X", X, self._kind.columns, "the fit")
         X = real_array("X", X)
         return X, prediction.prediction_shape(self.coef.shape, self._kind.many, X.shape)
 
@@ -363,22 +379,31 @@ class Fit(Attributes):
             method, X, *rest, many=self._kind.many, linearise=prediction.linear
         )
 
+    def _labelled(self, result: Array, *frames: ArrayLike) -> Any:
+        """One dataset's result, laid out like `y`, with the index of a pandas frame."""
+        if result.ndim != 1 + self._kind.many:
+            return result
+        return with_index(result, *frames, columns=self._kind.responses)
+
     def _test_each(
         self, c: ArrayLike, value: ArrayLike, sigma: AnyArray | None, alternative: str
     ) -> TTest:
         checks.check_choice("alternative", alternative, arguments.ALTERNATIVES)
-        *batch, p = shape = self.coef.shape
-        if c is not None:
-            c = arguments.read_rows("c", c, p)
-            shape = (*batch, *c.shape[:-1])
+        shape = self.coef.shape
+        if c is None:
+            check_entries("value", value, self._names, "the fit")
+        else:
+            check_same_rows(c=c, value=value)
+            c = self._read_contrasts("c", c)
+            shape = (*shape[:-1], *c.shape[:-1])
         value = arguments.read_values("value", value, shape, "contrast")
         return self._call(contrasts.single_tests, c, value, sigma, alternative=alternative)
 
     def _read_hypothesis(self, A: ArrayLike, b: ArrayLike) -> tuple[AnyArray | None, ...]:
-        *batch, p = self.coef.shape
         if A is not None:
-            A = arguments.read_rows("A", A, p)
-            return A, arguments.read_right_side(b, A.shape, tuple(batch))
+            check_same_rows(A=A, b=b)
+            A = self._read_contrasts("A", A)
+            return A, arguments.read_right_side(b, A.shape, self.coef.shape[:-1])
         if not is_traced(b) and np.any(real_array("b", b)):
             raise ValueError(
                 f"`b` is {b}, but there is no `A`. Pass the rows that it belongs to."
@@ -389,6 +414,7 @@ class Fit(Attributes):
         self._kind.need_equal_variances(
             "A known `sigma`", "Use `t_test` or `f_test` without it"
         )
+        check_entries("sigma", sigma, self._kind.responses, "the fit")
         return arguments.check_sigma(
             arguments.read_values("sigma", sigma, self.coef.shape[:-1], "fit")
         )

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxlm._analysis import restrictions
+from jaxlm._analysis import expressions
 
 NAMES = ["`0`", "`1`", "a", "b", "`a-b`", "`my var`"]
 
@@ -18,11 +18,11 @@ NAMES = ["`0`", "`1`", "a", "b", "`a-b`", "`my var`"]
     ],
 )
 def test_names_that_look_like_arithmetic(text, row, value):
-    A, b = restrictions.read(text, NAMES)
+    A, b = expressions.read(text, NAMES)
 
     assert (A.tolist(), b.tolist()) == ([row], [value])
 
 
 def test_a_number_alone_is_refused():
     with pytest.raises(ValueError, match="backticks"):
-        restrictions.read("1 = 0", NAMES)
+        expressions.read("1 = 0", NAMES)
