@@ -190,17 +190,20 @@ class Model:
             {"term": np.array(self.names[intercept:], object), "vif": factors}
         )
 
-    def plot(self) -> Figure:
+    def plot(self, *, ax: Any = None) -> Figure:
         """R's four diagnostic plots of the residuals, with the most extreme rows labelled.
+
+        Args:
+            ax: Four Matplotlib axes to draw in. By default, those of a new figure.
 
         Examples:
             >>> model = jaxlm.lm("y ~ dose", {"y": [1, 3, 2, 5], "dose": [0, 1, 2, 3]})
             >>> len(model.plot().axes)
             4
         """
-        return plotting.diagnostics(self._regression)
+        return plotting.diagnostics(self._regression, ax)
 
-    def plot_fit(self, x: str | None = None) -> Figure:
+    def plot_fit(self, x: str | None = None, *, ax: Any = None) -> Figure:
         """The data against one column, with the fitted curve and its 95% confidence band.
 
         A factor of a few levels gets a curve for each. Any other column is held at its
@@ -208,13 +211,14 @@ class Model:
 
         Args:
             x: A column that the terms read. By default, the first that holds numbers.
+            ax: The Matplotlib axes to draw in. By default, those of a new figure.
 
         Examples:
             >>> model = jaxlm.lm("y ~ dose", {"y": [1, 3, 2, 5], "dose": [0, 1, 2, 3]})
             >>> model.plot_fit().axes[0].get_xlabel()
             'dose'
         """
-        return plotting.curves(self._regression, x)
+        return plotting.curves(self._regression, x, ax)
 
     def __repr__(self) -> str:
         return str(printing.coefficients(self._regression))

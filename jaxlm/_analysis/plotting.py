@@ -21,7 +21,7 @@ _MOST_CURVES = 8
 _POINTS = 200
 
 
-def diagnostics(model: Regression) -> Figure:
+def diagnostics(model: Regression, ax: Any) -> Figure:
     plots, rows = _prepare(model, "plot")
     sample, index = model.sample, model.tables.index
     measures = fitting.influence(sample, model.estimates)
@@ -34,10 +34,10 @@ def diagnostics(model: Regression) -> Figure:
             for a in (measures.standardized, measures.leverage, measures.cooks_distance)
         ),
     )
-    return plots.diagnostics(points, int(model.fit.rank), sample.formula.text)
+    return plots.diagnostics(points, int(model.fit.rank), sample.formula.text, ax)
 
 
-def curves(model: Regression, x: str | None) -> Figure:
+def curves(model: Regression, x: str | None, ax: Any) -> Figure:
     plots, rows = _prepare(model, "plot_fit")
     sample = model.sample
     if not sample.columns:
@@ -72,7 +72,7 @@ def curves(model: Regression, x: str | None) -> Figure:
     )
     title = at_values and f"at {at_values}"
     labels = plots.Labels(x, sample.formula.response.label, split, title)
-    return plots.curves(series, labels, ticks, dates=sample.units.get(x) == "dates")
+    return plots.curves(series, labels, ticks, sample.units.get(x) == "dates", ax)
 
 
 def _prepare(model: Regression, method: str) -> tuple[Any, np.ndarray]:

@@ -55,11 +55,14 @@ class Labels(NamedTuple):
     title: str
 
 
-def diagnostics(points: Points, rank: int, title: str) -> Figure:
-    figure, grid = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")
-    figure.suptitle(_shortened(title), **_PLAIN)
+def diagnostics(points: Points, rank: int, title: str, ax: Any) -> Figure:
+    """In a new figure, or in the caller's four axes."""
+    if ax is None:
+        figure, ax = plt.subplots(2, 2, figsize=(9, 7.5), layout="constrained")
+        figure.suptitle(_shortened(title), **_PLAIN)
+    figure, panels = _read_axes(ax, 4, "plt.subplots(2, 2)")
     z, name = points.standardized, "Standardized residuals"
-    fitted, normal, spread, leverage = grid.flat
+    fitted, normal, spread, leverage = panels
 
     fitted.set(title="Residuals vs Fitted", xlabel="Fitted values", ylabel="Residuals")
     _panel(fitted, points.fitted, points.residuals, np.abs(points.residuals), points.labels)
@@ -85,10 +88,16 @@ def diagnostics(points: Points, rank: int, title: str) -> Figure:
 
 
 def curves(
-    series: Sequence[Series], labels: Labels, ticks: Sequence[str] | None, dates: bool
+    series: Sequence[Series],
+    labels: Labels,
+    ticks: Sequence[str] | None,
+    dates: bool,
+    ax: Any,
 ) -> Figure:
     """With `ticks`, the axis holds categories; with `dates`, days from 1970."""
-    figure, axes = plt.subplots(figsize=(7, 4.8), layout="constrained")
+    if own := ax is None:
+        _, ax = plt.subplots(figsize=(7, 4.8), layout="constrained")
+    figure, (axes,) = _read_axes(ax, 1, "plt.subplots()")
     handles = []
     for i, each in enumerate(series):
         colour = f"C{i}"
@@ -114,15 +123,28 @@ def curves(
     axes.set_title(_shortened(labels.title), fontsize="medium", **_PLAIN)
     if labels.legend is not None:
         # Matplotlib would skip a label that starts with an underscore.
-        legend = figure.legend(
-            handles, ["."] * len(series), title=".", loc="outside right upper"
-        )
+        owner, place = (figure, "outside right upper") if own else (axes, "best")
+        legend = owner.legend(handles, ["."] * len(series), title=".", loc=place)
         texts = labels.legend, *(each.name for each in series)
         for artist, text in zip(
             (legend.get_title(), *legend.get_texts()), texts, strict=True
         ):
             artist.set(text=text, **_PLAIN)
     return figure
+
+
+def _read_axes(ax: Any, count: int, maker: str) -> tuple[Figure, list[Axes]]:
+    """The caller's axes in reading order, and their figure."""
+    given = np.ravel(np.array(ax, object)).tolist()
+    remedy = f"Pass the axes that `{maker}` makes."
+    for each in given:
+        if not isinstance(each, Axes):
+            raise TypeError(f"`ax` holds a {type(each).__name__}. {remedy}")
+    if len(given) != count:
+        raise ValueError(
+            f"`ax` holds {len(given)} axes, but the plot needs {count}. {remedy}"
+        )
+    return given[0].get_figure(root=True), given
 
 
 def _shortened(text: str) -> str:
@@ -210,4 +232,12 @@ def _cooks_contours(axes: Axes, rank: int) -> None:
         line = {"color": "0.45", "linestyle": style, "linewidth": 1}
         axes.plot(h, z, label=f"Cook's distance {distance}", **line)
         axes.plot(h, -z, **line)
-    axes.legend(loc="lower left", fontsize=8, frameon=False)
+    # Any place inside the axes may hold points, so the legend stands below their label.
+    axes.legend(
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        borderaxespad=4.2,
+        ncols=2,
+        fontsize=8,
+        frameon=False,
+    )
