@@ -14,13 +14,13 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxlm._inputs import functions
 from jaxlm._inputs.arrays import real_array
-from jaxlm._inputs.functions import Static
+from jaxlm._likelihood import functions
+from jaxlm._likelihood.functions import Static, Versioned
 from jaxlm._linalg.small import inverse_cholesky, matmul, matvec
 from jaxlm._model.estimates import nan_where
 from jaxlm._optimize import implicit
-from jaxlm._optimize.descent import descend
+from jaxlm._optimize.descent import descend, is_finite_minimum
 from jaxlm._runtime import calls, control, precision
 
 if TYPE_CHECKING:
@@ -106,8 +106,8 @@ def maximize_likelihood(
     # An object among the fixed arguments may change too.
     sources = loglik, *(a.value for a in fixed if a and not isinstance(a.value, int | str))
     with calls.scope(dtype, (init, traced)):
-        version = functions.fingerprint(sources, call.minus_loglik, init, traced)
-    return calls.run_long(_maximize, dtype, init, traced, call=call, version=version)
+        known = functions.versioned(call, sources, call.minus_loglik, init, traced)
+    return calls.run_long(_maximize, dtype, init, traced, known=known, rest=call[1:])
 
 
 def _is_numbers(node: object) -> bool:
@@ -154,11 +154,12 @@ class _Call(NamedTuple):
         return -value.astype(self.dtype)
 
 
-@partial(jax.jit, static_argnames=("call", "version"))
+@partial(jax.jit, static_argnames=("known", "rest"))
 def _maximize(
-    init: Any, traced: list[Array | None], *, call: _Call, version: Hashable
+    init: Any, traced: list[Array | None], *, known: Versioned[_Call], rest: Hashable
 ) -> MaximumLikelihood:
-    """Another `version` of the function is compiled again."""
+    """`rest` is what a compiled program depends on, besides the function."""
+    call = known.value
     start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
     start = control.varying_like(start, traced)
     functions.check_indices(
@@ -185,9 +186,10 @@ def _maximize(
         root = matmul(end.point.root, inverse_cholesky(in_basis(jnp.zeros_like(flat))))
         return flat, jnp.linalg.norm(root, axis=1), matmul(root, root.T), -loss(flat, data)
 
+    converged = end.converged & is_finite_minimum(fixed_loss, end.point)
     flat, stderr, cov, value = implicit.at_optimum(
-        loss, results, end.point.flat, end.point.root, end.converged, data
+        loss, results, end.point.flat, end.point.root, converged, data
     )
-    stderr, cov = (nan_where(~end.converged, a) for a in (stderr, cov))
+    stderr, cov = (nan_where(~converged, a) for a in (stderr, cov))
     flat = nan_where(~jnp.isfinite(value), flat)
-    return MaximumLikelihood(unravel(flat), unravel(stderr), cov, value, end.converged)
+    return MaximumLikelihood(unravel(flat), unravel(stderr), cov, value, converged)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import dataclasses
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,16 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._inputs import arguments, checks, functions
+from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_columns, check_entries, check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, real_array
-from jaxlm._inputs.functions import Static
 from jaxlm._inputs.libraries import column_names
+from jaxlm._likelihood import functions, saturation
+from jaxlm._likelihood.functions import Static, Versioned
 from jaxlm._linalg.batches import over_batch
-from jaxlm._linalg.small import if_any, matvec
+from jaxlm._linalg.small import matvec
 from jaxlm._model.solving import by_response
 from jaxlm._runtime import calls, precision
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._runtime.namespace import AnyArray, is_traced
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -46,6 +48,38 @@ class Model(NamedTuple):
     def __call__(
         self, coef: Float[Array, " p"], X: Float[Array, "n d"]
     ) -> Float[Array, " n"]:
+        mean, constants = self.opened(coef, X)
+        return mean(coef, X, constants)
+
+    def opened(self, coef: Array, X: Array) -> tuple[Callable[..., Array], list[Array]]:
+        """The mean as a function of `(coef, X, constants)`, and those constants.
+
+        They are what it closes over, which may be mapped or differentiated like the data.
+        """
+        program = jax.make_jaxpr(lambda *arguments: self._plain(*arguments))(coef, X)
+
+        def mean(coef: Array, X: Array, constants: list[Array]) -> Array:
+            return saturation.evaluate(program.jaxpr, constants, coef, X)[0]
+
+        return mean, [jnp.asarray(a) for a in program.consts]
+
+    def linearise(self, coef: Array, X: Array) -> tuple[Array, Array]:
+        """The mean and its Jacobian."""
+        return linearise(lambda coef: self(coef, X), coef)
+
+    def check(self, coef: Array, X: Array) -> None:
+        if self.function:
+            functions.check_indices(_USAGE, self.function.value, self._arguments(coef, X))
+
+    def versioned(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Versioned[Model]:
+        """As a static argument, for batches of these arrays."""
+        if self.function is None:
+            return Versioned(self)
+        shapes = (jax.ShapeDtypeStruct(s, dtype) for s in (coef.shape[-1:], X.shape[-2:]))
+        known = functions.versioned(self, [self.function.value], self._plain, *shapes)
+        return dataclasses.replace(known, version=(known.version, self.vector))
+
+    def _plain(self, coef: Array, X: Array) -> Array:
         if self.function is None:
             return matvec(X, coef)
         values = functions.traced_call(
@@ -58,74 +92,50 @@ class Model(NamedTuple):
             )
         return jnp.broadcast_to(values.ravel(), len(X)).astype(coef.dtype)
 
-    def linearise(self, coef: Array, X: Array) -> tuple[Array, Array]:
-        return linearise(self, coef, X) if self.function else (self(coef, X), X)
-
-    def check(self, coef: Array, X: Array) -> None:
-        if self.function:
-            functions.check_indices(_USAGE, self.function.value, self._arguments(coef, X))
-
-    def fingerprint(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Hashable:
-        """Of one dataset of a batch. A compiled program holds as long as this does."""
-        if self.function is None:
-            return None
-        shapes = (jax.ShapeDtypeStruct(s, dtype) for s in (coef.shape[-1:], X.shape[-2:]))
-        return functions.fingerprint([self.function.value], self, *shapes)
-
     def _arguments(self, coef: Array, X: Array) -> list[Array]:
         return [coef, X[:, 0] if self.vector else X]
 
 
 def linearise(
-    mean: Mean, coef: Float[Array, " p"], X: Float[Array, "n d"]
+    function: Callable[[Array], Array], coef: Float[Array, " p"]
 ) -> tuple[Float[Array, " n"], Float[Array, "n p"]]:
-    """The mean and its Jacobian.
-
-    At a dose of 0, autodiff makes `0 * inf` of a power or a logarithm whose mean is smooth.
-    Such a row takes the limit from above.
-    """
-
-    def at(X: Array) -> tuple[Array, Array]:
-        return jax.jacfwd(lambda c: (mean(c, X),) * 2, has_aux=True)(coef)
-
-    (jacobian, values), eps = at(X), jnp.finfo(X.dtype).eps
-
-    def with_limits() -> Array:
-        least = jnp.where(X > 0, X, 1).min(0, initial=1)
-        limit, near = at(jnp.where(X == 0, lax.stop_gradient(least) * eps**1.5, X))
-        smooth = jnp.abs(near - values) <= eps**0.25 * jnp.nanmax(
-            jnp.abs(values), initial=0
-        )
-        return jnp.where(jnp.isnan(jacobian) & smooth[:, None], limit, jacobian)
-
-    return values, if_any(X == 0, with_limits, lambda: jacobian)
+    """The values of a function of the coefficients, and its Jacobian."""
+    return jax.jacfwd(lambda c: (function(c),) * 2, has_aux=True)(coef)[::-1]
 
 
 class Dataset(NamedTuple):
-    """Rows for a `Model`. The leading axes, of datasets and then responses, broadcast."""
+    """The rows of one fit. `weights` is `None` if all are 1."""
 
-    X: Float[Array, "*#batch n d"]
-    y: Float[Array, "*#batch n"]
-    weights: Float[Array, "*#batch n"]
+    X: Float[Array, "n d"]
+    y: Float[Array, " n"]
+    weights: Float[Array, " n"] | None
 
-    def harmless(self, mean: Mean, coef: Array) -> "Dataset":
-        """One dataset, in which no row of weight 0 can put NaN into a derivative."""
-        X, y, weights = self
-        if not len(y):
-            return self
-        values = jax.jvp(lambda c: mean(c, X), (coef,), (jnp.ones_like(coef),))
-        size = lax.stop_gradient((y - values[0]) ** 2 + values[1] ** 2)
-        replace = (weights == 0) & ~jnp.isfinite(size)
-        row = jnp.argmax(weights)
-        X = jnp.where(replace[:, None], lax.stop_gradient(X[row]), X)
-        return Dataset(X, jnp.where(replace, 0, y), jnp.where(replace, 0, weights))
+    @property
+    def each_weight(self) -> Float[Array, " n"]:
+        return jnp.ones_like(self.y) if self.weights is None else self.weights
 
+    def weigh(self, values: Float[Array, " n"]) -> Float[Array, " n"]:
+        """`values` as rows of the equivalent unweighted problem."""
+        if self.weights is None:
+            return values
+        return jnp.where(self.weights == 0, 0, values * jnp.sqrt(self.weights))
 
-class _Unweighted(Dataset):
-    """Every row counts, so none need be copied and replaced."""
+    def without_gaps(self) -> Dataset:
+        """With a weight of 0 for each row that holds NaN."""
+        gap = jnp.isnan(self.X).any(1) | jnp.isnan(self.y) | jnp.isnan(self.each_weight)
+        return self._replace(weights=jnp.where(gap, 0, self.each_weight))
 
     def harmless(self, mean: Mean, coef: Array) -> Dataset:
-        return self
+        """The same fit, in which no row of weight 0 can put NaN into a derivative."""
+        X, y, weights = self
+        if weights is None or not len(y):
+            return self
+        values = jax.jvp(lambda c: mean(c, X), (coef,), (jnp.ones_like(coef),))
+        size = lax.stop_gradient((y - values[0]) ** 2 + values[1] ** 2 + X.sum(1))
+        replace = (weights == 0) & ~jnp.isfinite(size)
+        row = jnp.argmax(weights)
+        X = jnp.where(replace[:, None], lax.stop_gradient(X[row])[None], X)
+        return Dataset(X, jnp.where(replace, 0, y), jnp.where(replace, 0, weights))
 
 
 class Problem(NamedTuple):
@@ -134,6 +144,7 @@ class Problem(NamedTuple):
     model: Model
     dtype: np.dtype
     many: bool
+    batch: tuple[int, ...]
     arrays: tuple[Any, ...]
 
     @classmethod
@@ -144,6 +155,7 @@ class Problem(NamedTuple):
         X: ArrayLike,
         y: ArrayLike | None,
         weights: ArrayLike | None,
+        others: object = None,
     ) -> "Problem":
         """The first of the `parameters` is a vector for each fit; the rest are numbers."""
         if mean is not None and not callable(mean):
@@ -155,7 +167,7 @@ class Problem(NamedTuple):
         (name, first), *_ = parameters.items()
         if mean is None:
             check_entries(name, first, column_names(X), "`X`")
-        coef, *others = (real_array(*item) for item in parameters.items())
+        coef, *numbers = (real_array(*item) for item in parameters.items())
         X = real_array("X", X)
         if not coef.ndim or (mean is None and X.ndim > 1 and coef.shape[-1] != X.shape[-1]):
             raise ValueError(
@@ -169,7 +181,7 @@ class Problem(NamedTuple):
         many = rows.ndim == X.ndim
         shapes = (
             coef.shape[:-1],
-            *(a.shape for a in others),
+            *(a.shape for a in numbers),
             X.shape[:-2] + rows.shape[-1:] * many,
         )
         if not arguments.broadcastable(*shapes):
@@ -178,23 +190,31 @@ class Problem(NamedTuple):
                 f"{shapes}, which do not broadcast. Give one value, or one for each fit."
             )
         data = (X,) if y is None else (X, rows)
-        dtype = precision.working_dtype(*data, weights=weights, others=(coef, others))
+        dtype = precision.working_dtype(
+            *data, weights=weights, others=(coef, numbers, others)
+        )
         return cls(
             Model(None if mean is None else Static(mean), X.shape[-1], vector),
             dtype,
             many,
-            (X, None if y is None else rows, weights, coef, *others),
+            jnp.broadcast_shapes(*shapes),
+            (X, None if y is None else rows, weights, coef, *numbers),
         )
 
-    def solve[T](self, function: Callable[..., T], **options: Any) -> T:
-        """`function(model, dataset, *parameters)` for each fit, compiled."""
-        X, _, _, coef, *_ = self.arrays
-        with calls.scope(self.dtype, self.arrays):
-            version = self.model.fingerprint(self.dtype, coef, X)
-        task = function, self.model, self.dtype, tuple(options.items()), version
-        run = calls.run_long if self.model.function else calls.run
-        return run(
-            _each_fit, self.dtype, *precision.cast(self.arrays, self.dtype), task=task
+    def solve[T](self, function: Callable[..., T], *more: Any, **options: Any) -> T:
+        """`function(model, dataset, *parameters, *more)` for each fit, compiled.
+
+        Each of `more` is shaped like the coefficients.
+        """
+        X, _, _, coef, *numbers = self.arrays
+        arrays = *self.arrays, *more
+        with calls.scope(self.dtype, arrays):
+            model = self.model.versioned(self.dtype, coef, X)
+        model = dataclasses.replace(model, traced=model.traced or is_traced(arrays))
+        ranks = 2, 1, 1, 1, *[0] * len(numbers), *[1] * len(more)
+        task = function, model, self.dtype, ranks, tuple(options.items())
+        return calls.run_long(
+            _each_fit, self.dtype, *precision.cast(arrays, self.dtype), task=task
         )
 
 
@@ -215,15 +235,15 @@ def _takes_a_vector(mean: Mean, coef: AnyArray, X: AnyArray, y: ArrayLike | None
 def _each_fit(
     X: Array, y: Array | None, weights: Array | None, *parameters: Array, task: Any
 ) -> Any:
-    function, model, dtype, options, _ = task
+    function, model, dtype, ranks, options = task
+    weighted = weights is not None
     y = jnp.zeros(X.shape[:-1]) if y is None else y
-    kind = _Unweighted if weights is None else Dataset
     weights = jnp.ones(X.shape[-2]) if weights is None else weights
     data = by_response(X, y, weights) if y.ndim == X.ndim else (X, y, weights)
 
     def one(X: Array, y: Array, weights: Array, *parameters: Array) -> Any:
-        model.check(parameters[0], X)
-        return function(model, kind(X, y, weights), *parameters, **dict(options))
+        model.value.check(parameters[0], X)
+        dataset = Dataset(X, y, weights if weighted else None)
+        return function(model, dataset, *parameters, **dict(options))
 
-    arrays = tuple(a.astype(dtype) for a in (*data, *parameters))
-    return over_batch(one, arrays, (2, 1, 1, 1, 0)[: len(arrays)])
+    return over_batch(one, [a.astype(dtype) for a in (*data, *parameters)], ranks)

@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, final
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, final
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
+from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_columns
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.libraries import column_names
-from jaxlm._likelihood.means import Dataset, Mean, Model, Problem, linearise
-from jaxlm._linalg import derivatives
+from jaxlm._likelihood.curves import fit_curve
+from jaxlm._likelihood.functions import Versioned
+from jaxlm._likelihood.means import Mean, Model, Problem
 from jaxlm._linalg.batches import over_batch
-from jaxlm._linalg.rows import Data
-from jaxlm._linalg.small import nonzero
-from jaxlm._linalg.solution import ResponseSolution
 from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
-from jaxlm._optimize import implicit, marquardt
-from jaxlm._runtime import calls, control, precision
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import AnyArray, is_traced, namespace
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -40,6 +37,8 @@ def fit_nonlinear(
     y: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"],
     *,
     weights: ArrayLike | None = None,
+    missing: Literal["propagate", "drop"] = "propagate",
+    bounds: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> NonlinearFit:
     """Fit `y = mean(coef, X) + error` by least squares, for every dataset and response.
 
@@ -52,6 +51,11 @@ def fit_nonlinear(
         X: The predictors. A single one needs no axis of columns.
         y: The response, or `q` of them.
         weights: Inverse variances. A row of weight 0 is absent.
+        missing: With `"propagate"`, NaN in a row makes that fit NaN. With `"drop"`, the
+            row is left out.
+        bounds: `(lower, upper)`, each one number or shaped like `init`; infinite for no
+            bound. A coefficient that ends on its bound counts as fixed: it has NaN
+            inference, and is left out of `rank`.
 
     Returns:
         A `Fit` that also has `converged`. Where that is false, `coef` is the best point
@@ -71,10 +75,13 @@ def fit_nonlinear(
         )
     if y is None:
         raise TypeError("`y` is None. Pass an array of numbers.")
-    problem = Problem.read(mean, {"init": init}, X, y, weights)
-    if not np.shape(problem.arrays[-1])[-1]:
+    checks.check_choice("missing", missing, ("propagate", "drop"))
+    problem = Problem.read(mean, {"init": init}, X, y, weights, bounds)
+    start = problem.arrays[-1]
+    if not start.shape[-1]:
         raise ValueError("`init` is empty. Give a starting value for each coefficient.")
-    estimates = problem.solve(_fit)
+    limits = () if bounds is None else _read_bounds(bounds, start, problem)
+    estimates = problem.solve(fit_curve, *limits, drop=missing == "drop")
     kind = Kind(problem.many, weights is not None, None, column_names(X), column_names(y))
     return NonlinearFit(estimates, kind, problem.model)
 
@@ -127,7 +134,7 @@ class NonlinearFit(Fit):
         dtype = self.coef.dtype
         arrays = self._estimates, *precision.cast((X, *rest), dtype)
         with calls.scope(dtype, arrays):
-            tangent = _Tangent(self._model, self._model.fingerprint(dtype, self.coef, X))
+            tangent = _Tangent(self._model.versioned(dtype, self.coef, X))
         return calls.run_long(
             method, dtype, *arrays, many=self._kind.many, linearise=tangent
         )
@@ -135,14 +142,16 @@ class NonlinearFit(Fit):
 
 @dataclasses.dataclass(frozen=True)
 class _Tangent:
-    """The mean at new rows, and its Jacobian. Another `version` is compiled again."""
+    """The mean at new rows, and its Jacobian in the coefficients that were free."""
 
-    model: Model
-    version: Hashable
+    model: Versioned[Model]
 
     def __call__(self, fit: Estimates, X: Array) -> tuple[Array, Array]:
-        values, jacobian = over_batch(self.model.linearise, (fit.response.coef, X), (1, 2))
-        return nan_where(jnp.isnan(fit.response.rss)[..., None], values), jacobian
+        arrays = fit.response.coef, X
+        values, jacobian = over_batch(self.model.value.linearise, arrays, (1, 2))
+        failed = jnp.broadcast_to(jnp.isnan(fit.response.rss)[..., None], values.shape)
+        fixed = jnp.broadcast_to(fit.design.aliased[..., None, :], jacobian.shape)
+        return nan_where(failed, values), jnp.where(fixed, 0, jacobian)
 
 
 def _needs_another_fit(method: str) -> ValueError:
@@ -152,70 +161,30 @@ def _needs_another_fit(method: str) -> ValueError:
     )
 
 
-def _fit(model: Model, dataset: Dataset, init: Array) -> Estimates:
-    init = control.varying_like(init, dataset)
-    # What `mean` closes over may be mapped or differentiated, like the data.
-    # `jax.closure_convert` would leave the mapped values inside.
-    program = jax.make_jaxpr(model.__call__)(init, dataset.X)
-    constants = [jnp.asarray(a) for a in program.consts]
-
-    def converted(coef: Array, X: Array, *constants: Array) -> Array:
-        return jax.core.eval_jaxpr(program.jaxpr, constants, coef, X)[0]
-
-    def rows(coef: Array, data: Any) -> Data:
-        (X, y, weights), constants = data
-        values, jacobian = linearise(lambda c, X: converted(c, X, *constants), coef, X)
-        return Data(jacobian, (y - values)[:, None], weights[:, None])
-
-    def weighted(coef: Array, data: Any) -> tuple[Array, Array, Array]:
-        (jacobian, residuals, _), (_, y, weights) = rows(coef, data), data[0]
-
-        def weigh(a: Array) -> Array:
-            return jnp.where(weights == 0, 0, a * jnp.sqrt(weights))
-
-        return weigh(jacobian.T).T, weigh(residuals[:, 0]), weigh(y)
-
-    def objective(coef: Array, data: Any) -> Array:
-        (X, y, weights), constants = data
-        return (weights * (y - converted(coef, X, *constants)) ** 2).sum()
-
-    def results(coef: Array, data: Any) -> Estimates:
-        return _estimates(outcome, coef, rows(coef, data), data[0])
-
-    outcome = marquardt.minimise(weighted, init, (dataset, constants))
-    data = dataset.harmless(model, outcome.coef), constants
-    root = outcome.solution[0].root
-    fit = implicit.at_optimum(
-        objective, results, outcome.coef, root, outcome.converged, data
-    )
-
-    X, y, weights = dataset
-    broken = ((weights != 0) & ~jnp.isfinite(X.sum(-1) + y + jnp.sqrt(weights))).any()
-    coef = nan_where(broken & ~outcome.converged, fit.response.coef)
-    rss = nan_where(~outcome.converged, fit.response.rss)
-    return fit._replace(response=fit.response._replace(coef=coef, rss=rss))
-
-
-def _estimates(
-    outcome: marquardt.Outcome, coef: Array, rows: Data, dataset: Dataset
-) -> Estimates:
-    """The iteration's last linear fit, of the residuals to the Jacobian, as the model's."""
-    (design, response), (_, y, weights) = outcome.solution, dataset
-    scale, present = response.scale[0], weights != 0
-    design = design._replace(
-        nobs=present.sum(dtype=jnp.int32),
-        log_weight=lax.stop_gradient(jnp.log(jnp.where(present, weights, 1)).sum()),
-    )
-    rounding = (outcome.rounding / scale) ** 2
-    rss = jnp.where(response.rss <= rounding, 0, response.rss)
-    response = response._replace(rss=rss, coef=jnp.zeros_like(response.coef))
-    design, response = derivatives.attach(rows, (design, response), drop=False)
-
-    level = (weights * y).sum() / nonzero(weights.sum())
-    centred = (weights * ((y - level) / scale) ** 2).sum()
-    rss = response.rss[0]
-    own = ResponseSolution(
-        coef, scale, rss, centred - rss, centred > rounding, outcome.rounding
-    )
-    # As if there were a constant column, which takes R-squared about the mean.
-    return Estimates(design._replace(constant=jnp.arange(len(coef)) == 0), own)
+def _read_bounds(bounds: Any, init: AnyArray, problem: Problem) -> list[AnyArray]:
+    """The lower and the upper bound, each with a last axis of coefficients."""
+    if isinstance(bounds, str | dict) or not isinstance(bounds, Sized) or len(bounds) != 2:
+        raise ValueError(
+            f"`bounds` is {bounds!r}. Pass a pair `(lower, upper)`, in which each is one "
+            "number or has one for every coefficient; `np.inf` stands for no bound."
+        )
+    limits, full = [], (*problem.batch, init.shape[-1])
+    for given in bounds:  # pyright: ignore[reportGeneralTypeIssues]
+        limit = arguments.read_values("bounds", given, full, "coefficient")
+        limits.append(namespace(limit).broadcast_to(limit, (*limit.shape[:-1], full[-1])))
+    if is_traced(init, limits):
+        return limits
+    values = (np.asarray(a, problem.dtype) for a in jax.device_get((init, *limits)))
+    start, lower, upper = np.broadcast_arrays(*values)
+    wrong = ~(lower <= upper)
+    if (outside := wrong | (start < lower) | (start > upper)).any():
+        where = tuple(np.argwhere(wrong if wrong.any() else outside)[0].tolist())
+        limit = f"from {lower[where]} to {upper[where]}"
+        raise ValueError(
+            f"`bounds` at {list(where)} run {limit}. Pass `(lower, upper)` in that order, "
+            "with `np.inf` for no bound."
+            if wrong.any()
+            else f"`init` at {list(where)} is {start[where]}, outside its `bounds` {limit}. "
+            "Start within them."
+        )
+    return limits

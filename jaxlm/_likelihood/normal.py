@@ -13,6 +13,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 
 from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._likelihood.functions import Versioned
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
 from jaxlm._linalg.small import matmul
 from jaxlm._model.estimates import is_positive, nan_where, sqrt
@@ -147,18 +148,24 @@ def _derivative(
 
 
 def _observed(
-    mean: Model, data: Dataset, coef: Array, sigma2: Array, *, order: int
+    mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array, *, order: int
 ) -> Array:
-    X, y, weights = data.harmless(mean, coef)
+    data = data.harmless(mean.value, coef)
+    X, y, weights = data.X, data.y, data.each_weight
     return _derivative(
-        lambda c: (weights * (y - mean(c, X)) ** 2).sum(), weights, coef, sigma2, order
+        lambda c: (weights * (y - mean.value(c, X)) ** 2).sum(),
+        weights,
+        coef,
+        sigma2,
+        order,
     )
 
 
-def _expected(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
+def _expected(mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array) -> Array:
     """Block diagonal: the residuals' part of the Hessian has expectation 0."""
-    X, _, weights = data.harmless(mean, coef)
-    values, jacobian = mean.linearise(coef, X)
+    data = data.harmless(mean.value, coef)
+    X, weights = data.X, data.each_weight
+    values, jacobian = mean.value.linearise(coef, X)
     gram = matmul(jacobian.T * weights, jacobian) / sigma2
     variance = _of_variance(weights, sigma2)
     undefined = ~jnp.isfinite((weights * values).sum() + variance)
@@ -171,9 +178,10 @@ def _of_variance(weights: Array, sigma2: Array) -> Array:
     return _derivative(lambda _: noise, weights, no_coef, sigma2, order=2)[0, 0]
 
 
-def _bound(mean: Model, data: Dataset, coef: Array, sigma2: Array) -> Array:
-    X, y, weights = data.harmless(mean, coef)
-    _, jacobian = mean.linearise(coef, X)
+def _bound(mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array) -> Array:
+    data = data.harmless(mean.value, coef)
+    X, y, weights = data.X, data.y, data.each_weight
+    _, jacobian = mean.value.linearise(coef, X)
     fit = solve(jacobian, y, weights, Plan.of(coef.dtype, jacobian, weights))
     # In units of sigma first, as `inv(X'WX)` or `sigma2**2` alone could be out of range.
     root = fit.design.root * sqrt(sigma2)

@@ -114,3 +114,23 @@ def descend(
     blank = Point(start, zero, jnp.eye(len(start), dtype=start.dtype), start, zero)
     state = Descent(blank, optimizer.init(unravel(start)), no, jnp.int32(0), no, ~no)
     return control.while_loop(lambda state: state.active, one_round, state)
+
+
+def is_finite_minimum(loss: Callable[[Array], Array], point: Point) -> Bool[Array, ""]:
+    """Whether the gradient changes as the Hessian says, a little way off in each direction.
+
+    On the way to a minimum at infinity, as under separation, the gradient rounds to 0 and
+    Newton's method stops. A standard error is then so long that a small share of it leads
+    back to where the loss is steep, or on to where it is flat.
+    """
+    eps = float(jnp.finfo(point.flat.dtype).eps)
+    share = jnp.maximum(eps ** (1 / 3), 8 * jnp.sqrt(point.distance))
+    steps = share * jnp.concatenate([point.root.T, -point.root.T])
+
+    def departure(step: Array) -> Array:
+        slope = jax.grad(loss)(point.flat + point.step + step)
+        return jnp.abs((slope * step).sum() / share**2 - 1)
+
+    # A step that is tiny beside the parameters may be lost in their rounding.
+    far = (jnp.abs(steps) > 1e-3 * jnp.abs(point.flat)[None]).any(1)
+    return ~(far & (jax.vmap(departure)(steps) > 0.5)).any()

@@ -58,10 +58,9 @@ def test_nist(p):
     for i, (name, case) in enumerate(cases.items()):
         n, X, y = len(case["y"]), np.full((250, 3), np.nan), np.full(250, np.nan)
         X[:, 0], X[:n, 1:], y[:n] = i, np.array(case["x"], float), case["y"]
-        for start, init in enumerate(np.array(case["starts"], float)):
+        for init in np.array(case["starts"], float):
             fit = jaxlm.fit_nonlinear(mean, init, X, y, weights=np.arange(250) < n)
-            if (name, start) == ("MGH10", 0) and not fit.converged:
-                continue
+            assert fit.converged, name
             assert digits(fit.coef, np.array(case["coef"], float)) >= 6, name
             if name != "Lanczos1":
                 assert digits(fit.stderr, np.array(case["stderr"], float)) >= 4, name

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -83,16 +83,36 @@ def check_indices(usage: str, function: Callable[..., Any], arguments: list[Any]
     jax.eval_shape(lambda: [probe(i) for i in range(len(arguments))])
 
 
-def fingerprint(sources: Iterable[Any], call: Callable[..., Any], *shapes: Any) -> Hashable:
-    """What this `call` of the user's `sources`, functions and objects, computes now.
+@dataclasses.dataclass(frozen=True)
+class Versioned[T]:
+    """A static argument that holds a user's function, compared by what that computes now.
 
-    `jit` would keep the outer variables as it first saw them.
+    So a changed outer variable compiles again, where `jit` would keep the value that it
+    first saw, and a new `lambda` with the same body does not.
+
+    Attributes:
+        value: What holds the function.
+        version: Equal only for functions that compute the same.
+        traced: Whether the function closes over traced values.
     """
+
+    value: T = dataclasses.field(compare=False)
+    version: Hashable = None
+    traced: bool = False
+
+
+def versioned[T](
+    value: T, sources: Sequence[Any], call: Callable[..., Any], *shapes: Any
+) -> Versioned[T]:
+    """`value`, known by this `call` of the user's `sources`: functions and objects."""
     if all(map(_stands_alone, sources)):
-        return None
+        return Versioned(value, tuple((f.__code__, *_globals(f)) for f in sources))
     program = jax.make_jaxpr(lambda *args: call(*args))(*shapes)
-    return re.sub(" at 0x\\w+", "", str(program.jaxpr)), *map(
-        _contents, _constants(program)
+    text, constants = re.sub(" at 0x\\w+", "", str(program)), list(_constants(program))
+    # The text only names a callback or a custom derivative.
+    opaque = map(Static, sources) if re.search("custom_|callback", text) else ()
+    return Versioned(
+        value, (text, *map(_contents, constants), *opaque), is_traced(constants)
     )
 
 
@@ -102,12 +122,15 @@ def _stands_alone(function: Any) -> bool:
         return False
     if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
         return False
-    code, outer = function.__code__, function.__globals__
-    read = (outer[name] for name in code.co_names if name in outer)
-    return not any(isinstance(a, CodeType) for a in code.co_consts) and all(
+    return not any(isinstance(a, CodeType) for a in function.__code__.co_consts) and all(
         isinstance(a, ModuleType) and a.__name__.partition(".")[0] in _LIBRARIES
-        for a in read
+        for a in _globals(function)
     )
+
+
+def _globals(function: FunctionType) -> list[Any]:
+    outer = function.__globals__
+    return [outer[name] for name in function.__code__.co_names if name in outer]
 
 
 def _constants(program: Any) -> Iterator[Any]:
