@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, final
 
 import numpy as np
 
-from jaxlm._analysis import anova, expressions, fitting, plotting, printing
+from jaxlm._analysis import anova, by_name, fitting, plotting, printing
 from jaxlm._analysis.regression import Regression
 from jaxlm._analysis.result_tables import Tables
 from jaxlm._display.documents import Text
@@ -155,6 +155,9 @@ class Model:
     def test(self, hypotheses: str | Sequence[str]) -> FTest:
         """The joint F test of linear equations in the coefficients, between commas.
 
+        A term's name tests all its coefficients. The test is NaN where aliased columns
+        leave it open, and then prints which they are.
+
         Examples:
             >>> model = jaxlm.lm("y ~ dose", {"y": [1, 3, 2, 5], "dose": [0, 1, 2, 3]})
             >>> model.test("(Intercept) = 0, dose = 1")
@@ -162,7 +165,7 @@ class Model:
              statistic df_num df_den pvalue log_pvalue
                  2.333      2      2    0.3     -1.204
         """
-        return self.fit.f_test(*expressions.read(hypotheses, self.names))
+        return by_name.test(self._regression, hypotheses)
 
     def influence(self) -> Any:
         """`jaxlm.influence` as a table, with a row for each row of the data.

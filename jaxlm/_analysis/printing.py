@@ -10,6 +10,7 @@ from jaxlm._analysis.regression import Regression
 from jaxlm._display import numbers
 from jaxlm._display import summary as layouts
 from jaxlm._display.documents import Block, Grid, Text, document, wrapped
+from jaxlm._display.tables import row_labels
 from jaxlm._model.indexing import select
 from jaxlm._model.reporting import report
 
@@ -36,10 +37,7 @@ def coefficients(model: Regression) -> Text:
     if coef.ndim == 1:
         return document([*head, "Coefficients:", *wrapped(model.names, _cells(coef), 2)])
     shown = coef.iloc[:_MOST_GROUPS]
-    fits = [
-        ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
-        for key in shown.index
-    ]
+    fits = row_labels(shown.index)
     if model.sample.grouping:
         grid = Grid(fits, model.names, [_cells(column) for column in shown.to_numpy().T])
     else:

@@ -39,6 +39,14 @@ class Regression:
     def names(self) -> list[str]:
         return list(self.sample.rows.design.names)
 
+    @functools.cached_property
+    def terms(self) -> dict[str, np.ndarray]:
+        """The columns of each term, the intercept apart."""
+        design = self.sample.rows.design
+        columns = np.split(np.arange(len(design.names)), np.cumsum(design.widths))
+        named = zip(design.terms.items(), columns, strict=False)
+        return {name: own for (name, parts), own in named if parts}
+
     @property
     def coef(self) -> Any:
         return self.tables.by_name(self.defined(self.fit.coef), self.names)

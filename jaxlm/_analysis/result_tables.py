@@ -61,11 +61,15 @@ class Tables:
         """A pandas object that `[name]` indexes, with a row for each fit of a batch."""
         if values.ndim == 1:
             return pd.Series(values, names, name="coef")
-        place = np.indices(values.shape[:-1]).reshape(values.ndim - 1, -1)
+        index = self.fits(values.shape[:-1])
+        return pd.DataFrame(values.reshape(len(index), len(names)), index, names)
+
+    def fits(self, batch: tuple[int, ...]) -> pd.Index:
+        """The group and the response of each fit of a batch."""
+        place = np.indices(batch).reshape(len(batch), -1)
         keys = self.grouping.keys if self.grouping else {}
         labels = {name: frames.pick(key, place[0]).to_numpy() for name, key in keys.items()}
         if self.responses:
             labels["response"] = np.array(self.responses, object)[place[-1]]
         index = pd.MultiIndex.from_arrays(list(labels.values()), names=list(labels))
-        index = index.get_level_values(0) if len(labels) == 1 else index
-        return pd.DataFrame(values.reshape(len(index), len(names)), index, names)
+        return index.get_level_values(0) if len(labels) == 1 else index

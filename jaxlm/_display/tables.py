@@ -1,6 +1,6 @@
 """Arrays of one shape as the columns of a table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -16,8 +16,13 @@ _MOST_ROWS = 30
 _END_ROWS = 5
 
 
-def render(title: str, fields: Mapping[str, Any]) -> str:
-    """A row for each index; of a long table, only its ends."""
+def row_labels(keys: Iterable[Any]) -> list[str]:
+    """A key is one value, or a tuple of them."""
+    return [", ".join(map(str, k)) if isinstance(k, tuple) else str(k) for k in keys]
+
+
+def render(title: str, fields: Mapping[str, Any], keys: Any = None) -> str:
+    """A row for each index, or for each of the `keys`; of a long table, only its ends."""
     fields = {name: a.to_numpy() if library_of(a) else a for name, a in fields.items()}
     concrete = (np.ndarray, np.generic, jax.Array)
     if not all(
@@ -29,7 +34,8 @@ def render(title: str, fields: Mapping[str, Any]) -> str:
     count = int(np.prod(shape))
     long = count > _MOST_ROWS
     shown = np.r_[:_END_ROWS, count - _END_ROWS : count] if long else np.arange(count)
-    labels = [", ".join(map(str, np.unravel_index(i, shape))) for i in shown]
+    places = (np.unravel_index(i, shape) for i in shown)
+    labels = row_labels(places if keys is None else keys[shown])
     columns = [np.asarray(a).ravel()[shown] for a in fields.values()]
     lines = Grid(
         labels, list(fields), [numbers.column(a, _DIGITS) for a in columns]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from functools import partial
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Any, Self, final
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,13 @@ class Tabular:
 
     def __repr__(self) -> str:
         fields = {name: a for name, a in vars(self).items() if not name.startswith("_")}
-        return tables.render(type(self).__name__, fields)
+        keys, notes = vars(self).get("_legend", (None, ()))
+        return "\n".join([tables.render(type(self).__name__, fields, keys), *notes])
+
+    def _described(self, keys: Any, notes: list[str]) -> Self:
+        """With `keys` for its rows and `notes` below them, which are only printed."""
+        vars(self)["_legend"] = keys, notes
+        return self
 
 
 @final
