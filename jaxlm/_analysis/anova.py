@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlm._analysis import fitting
@@ -18,8 +17,6 @@ from jaxlm._runtime import calls
 # The cosine past which one model's fit is not within another's.
 _NOT_NESTED = 1e-6
 _TESTS_AT_ONCE = 256
-
-_log_tail = jax.jit(snedecor.log_tail)
 
 
 def analyse(models: list[Regression]) -> Any:
@@ -154,7 +151,7 @@ def _f_tests(
     )
     pvalue = np.where(f == np.inf, 0, np.nan)
     tails = blocks.in_blocks(
-        lambda some: calls.on_host(_log_tail, *some), problems, _TESTS_AT_ONCE
+        lambda some: calls.on_host(snedecor.log_tail, *some), problems, _TESTS_AT_ONCE
     )
     pvalue[finite] = np.exp(tails)
     return {"fstatistic": f, "pvalue": pvalue}

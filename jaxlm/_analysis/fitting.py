@@ -28,8 +28,6 @@ from jaxlm._runtime.pipeline import overlap, progress
 _DOUBLE = np.dtype(np.float64)
 _NEW_ROWS_AT_ONCE = 8192
 
-_inestimable = jax.jit(inestimable)
-
 
 def estimate(sample: Sample, cov: str | None) -> Estimates:
     """The estimates, as NumPy arrays."""
@@ -64,7 +62,7 @@ def undefined(sample: Sample, fit: Estimates) -> np.ndarray:
 
 def dependent(design: Any) -> np.ndarray:
     """The columns that take part in an exact dependence."""
-    return calls.on_host(_inestimable, design, np.eye(design.aliased.shape[-1]))
+    return calls.on_host(inestimable, design, np.eye(design.aliased.shape[-1]))
 
 
 def at_rows[T](method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndarray) -> T:

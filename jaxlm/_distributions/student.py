@@ -20,23 +20,51 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from numpy.polynomial import Chebyshev, Polynomial
 
+from jaxlm._distributions import host
+from jaxlm._runtime.namespace import namespace, special
+
 if TYPE_CHECKING:
     from jaxtyping import Float
 
 _STEPS = 8
 _TERMS = 8
 _LONG = 64
+# On the host, SciPy takes fewer values than the first, and a table more than the second.
+_FEW, _MANY = 1500, 15_000
 
 
-@jax.custom_jvp
 def log_tail(
     t: Float[Array, "*#shape"], df: Float[Array, "*#shape"]
 ) -> Float[Array, "*shape"]:
     """The logarithm of `P(|T| > |t|)`, to nearly full relative precision."""
+    if namespace(t, df) is not np:
+        return _traced(t, df)
+    if t.size < _FEW:
+        sizes = abs(t).astype(float, copy=False), np.asarray(df, float)
+        return host.from_scipy(_upper, _lower, _log_tail, *sizes).astype(
+            t.dtype, copy=False
+        )
+    if (low := np.min(df)) != np.max(df) or np.broadcast(t, df).shape != t.shape:
+        return host.in_blocks(_log_tail, t, df)
+    if t.size < _MANY:
+        return host.in_blocks(_log_tail, t, low)
+    return host.from_table(_log_tail, np.asarray(t), float(low))
+
+
+def _upper(t: np.ndarray, df: np.ndarray) -> np.ndarray:
+    return 2 * scipy.special.stdtr(df, -t)
+
+
+def _lower(t: np.ndarray, df: np.ndarray) -> np.ndarray:
+    return scipy.special.fdtr(1, df, t * t)
+
+
+@jax.custom_jvp
+def _traced(t: Array, df: Array) -> Array:
     return _flattened(t, df)
 
 
-log_tail.defjvp(lambda primals, tangents: jax.jvp(_log_tail, primals, tangents))
+_traced.defjvp(lambda primals, tangents: jax.jvp(_log_tail, primals, tangents))
 
 
 @custom_vmap
@@ -62,27 +90,29 @@ def _(size: int, mapped: list[bool], *arrays: Array) -> tuple[Array, bool]:
 
 
 def _log_tail(t: Array, df: Array) -> Array:
-    eps = float(jnp.finfo(t.dtype).eps)
+    xp, eps = namespace(t, df), float(np.finfo(t.dtype).eps)
+    df = df if xp is np else lax.broadcast_to_rank(df, t.ndim)
+    t = t if xp is np else lax.broadcast_to_rank(t, df.ndim)
     size, a = _size(t), df / 2
     central = size < eps**0.1
-    s = size * (1 / jnp.sqrt(df))
+    s = size * (1 / xp.sqrt(df))
     # Past 1 / eps, 1 + s**2 is s**2, which could overflow.
     huge = s > 1 / eps
-    capped = jnp.where(huge, 1 / eps, s)
-    u = jnp.log1p(jnp.where(huge, s, capped * capped)) * jnp.where(huge, 2, 1)
+    capped = xp.where(huge, 1 / eps, s)
+    u = xp.log1p(xp.where(huge, s, capped * capped)) * xp.where(huge, 2, 1)
     x = 1 / (1 + capped * capped)
-    sine = capped * jnp.sqrt(x)
+    sine = capped * xp.sqrt(x)
 
     T = a + (_STEPS - 0.25)
     # The square root has no derivative at 0, where the central series is used instead.
     # Beyond 4 the expansion diverges, but its share has fallen below x**_STEPS.
-    near = jnp.where(central, 1, jnp.minimum(u, 4))
-    tail = _expansion(T, near, jnp.sqrt(T * near)) / jnp.sqrt(
-        jnp.sqrt(jnp.maximum(x, math.exp(-4)))
+    near = xp.where(central, 1, xp.minimum(u, 4))
+    tail = _expansion(T, near, xp.sqrt(T * near)) / xp.sqrt(
+        xp.sqrt(xp.maximum(x, math.exp(-4)))
     )
-    beta = _expansion(T, jnp.zeros_like(T), jnp.zeros_like(T))
+    beta = _expansion(T, xp.zeros_like(T), xp.zeros_like(T))
     # Every factor is taken relative to T, which keeps the products in range.
-    inverse, denominator = 1 / T, 1 / jnp.sqrt(T)
+    inverse, denominator = 1 / T, 1 / xp.sqrt(T)
     for j in reversed(range(_STEPS)):
         ratio = (a + (j + 0.5)) * inverse
         tail = sine * denominator + x * ratio * tail
@@ -90,26 +120,26 @@ def _log_tail(t: Array, df: Array) -> Array:
         denominator = denominator * ((a + j) * inverse)
 
     # Near 0 the tail is near 1, and its logarithm needs the digits of the rest.
-    y, series = jnp.where(central, sine * sine, 0), 1.0
+    y, series = xp.where(central, sine * sine, 0), 1.0
     for j in reversed(range(4)):
         series = 1 + series * y * (a + (j + 0.5)) * (1 / (j + 1.5))
-    inside = 2 * sine * jnp.exp(-a * u) * series * (T * denominator / beta)
-    return jnp.where(
-        central, jnp.log1p(-jnp.where(central, inside, 0)), jnp.log(tail / beta) - a * u
+    inside = 2 * sine * xp.exp(-a * u) * series * (T * denominator / beta)
+    return xp.where(
+        central, xp.log1p(-xp.where(central, inside, 0)), xp.log(tail / beta) - a * u
     )
 
 
 def log_normal_tail(z: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The logarithm of `P(|Z| > |z|)`: `log_tail` at infinite degrees of freedom."""
-    x = _size(z) * math.sqrt(0.5)
-    inside = lax.erf(jnp.minimum(x, 1))
-    far = jnp.log(_erfcx(jnp.minimum(x, jnp.finfo(z.dtype).max ** 0.5))) - x * x
-    return jnp.where(x < 0.5, jnp.log1p(-inside), far)
+    xp, x = namespace(z), _size(z) * math.sqrt(0.5)
+    inside = special(xp).erf(xp.minimum(x, 1))
+    far = xp.log(_erfcx(xp.minimum(x, np.finfo(z.dtype).max ** 0.5))) - x * x
+    return xp.where(x < 0.5, xp.log1p(-inside), far)
 
 
 def _size(t: Array) -> Array:
     """`abs(t)`, with the derivative from the right at 0."""
-    return jnp.where(t < 0, -t, t)
+    return namespace(t).where(t < 0, -t, t)
 
 
 def _expansion(T: Array, u: Array, root: Array) -> Array:
@@ -139,7 +169,9 @@ def _sinh_series() -> list[float]:
 
 
 def _erfcx(x: Array) -> Array:
-    """`exp(x**2) erfc(x)` for positive `x`. JAX's has a hole near 26.6 in 0.10."""
+    """`exp(x**2) erfc(x)` for positive `x`. JAX's own has branches."""
+    if namespace(x) is np:
+        return scipy.special.erfcx(x)
     position, value = (x - 4) / (x + 4), 0.0
     for coefficient in _erfcx_polynomial():
         value = value * position + coefficient

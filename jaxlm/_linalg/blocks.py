@@ -6,11 +6,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlm._linalg import tuning
 from jaxlm._linalg.grafts import graft
-from jaxlm._linalg.loops import in_blocks
+from jaxlm._runtime import control
+from jaxlm._runtime.namespace import namespace
+
+# A temporary of this size stays in a CPU's cache, and its memory is reused. One as large as
+# the data would cost more in page faults than the arithmetic does.
+CACHE_BYTES = 1 << 20
+# On an accelerator, blocks serve only to bound the memory.
+ACCELERATOR_BYTES = 512 << 20
+
+
+def even_split(total: int, most: int) -> tuple[int, int]:
+    """Count and size of the fewest equal pieces, at most `most`, that cover `total`."""
+    count = max(-(-total // max(most, 1)), 1)
+    return count, -(-total // count)
 
 
 def blockwise[T](
@@ -27,26 +40,28 @@ def blockwise[T](
         batch: Its longest axis is the one that is cut.
         cost: The bytes that a member takes in the largest temporary.
     """
-    budget, members = tuning.default().block_bytes, math.prod(batch)
-    # Slices of a sharded batch would travel between the devices.
-    if (
-        members < 2
-        or members * cost <= budget
-        or jax.sharding.get_abstract_mesh().auto_axes
-    ):
+    members = math.prod(batch)
+    total = members * cost
+    # The size is symbolic in a program that is exported for any shape.
+    if not isinstance(total, int) or members < 2 or total <= CACHE_BYTES:
         return function(*arguments)
     axis = batch.index(max(batch))
-    fixed = lax.stop_gradient(arguments)
+    length = batch[axis]
+    if namespace(arguments) is np:
+        return _on_numpy(function, arguments, axis, length, CACHE_BYTES * length // total)
+    # Slices of a sharded batch would travel between the devices.
+    if jax.sharding.get_abstract_mesh().auto_axes:
+        return function(*arguments)
 
-    def block(start: Array, size: int) -> T:
-        def cut(a: Array) -> Array:
-            return (
-                a if a.shape[axis] == 1 else lax.dynamic_slice_in_dim(a, start, size, axis)
-            )
+    def within(budget: int) -> Callable[[Any], T]:
+        most = budget * length // total
+        return lambda fixed: _in_a_loop(function, fixed, axis, length, most)
 
-        return function(*jax.tree.map(cut, fixed))
-
-    values = in_blocks(block, batch[axis], budget * batch[axis] // (members * cost), axis)
+    values = lax.platform_dependent(
+        lax.stop_gradient(arguments),
+        cpu=within(3 * CACHE_BYTES),
+        default=within(ACCELERATOR_BYTES),
+    )
     # The transpose of each slice would be as large as the batch, so derivatives go round.
     return jax.tree.map(
         lambda value, whole: (
@@ -54,4 +69,54 @@ def blockwise[T](
         ),
         values,
         function(*arguments),
+    )
+
+
+def _on_numpy[T](
+    function: Callable[..., T], arguments: Any, axis: int, length: int, most: int
+) -> T:
+    _, size = even_split(length, most)
+    leaves, tree = jax.tree.flatten(arguments)
+    whole: Any = None
+    for start in range(0, length, size):
+        at = (*[slice(None)] * axis, slice(start, start + size))
+        part = function(*tree.unflatten(a if a.shape[axis] == 1 else a[at] for a in leaves))
+        if whole is None:
+            whole = _allocate(np.empty, part, axis, length)
+        for target, values in zip(*map(jax.tree.leaves, (whole, part)), strict=True):
+            target[at] = values
+    return whole
+
+
+def _in_a_loop[T](
+    function: Callable[..., T], arguments: Any, axis: int, length: int, most: int
+) -> T:
+    count, size = even_split(length, most)
+    if count == 1:
+        return function(*arguments)
+
+    @jax.jit
+    def block(start: Array) -> T:
+        def cut(a: Array) -> Array:
+            shared = a.shape[axis] == 1
+            return a if shared else lax.dynamic_slice_in_dim(a, start, size, axis)
+
+        return function(*jax.tree.map(cut, arguments))
+
+    def step(i: Array, whole: T) -> T:
+        # The last block overlaps the one before, so that all have one size.
+        start = jnp.minimum(i * size, length - size).astype(np.int32)
+        return jax.tree.map(
+            lambda a, part: lax.dynamic_update_slice_in_dim(a, part, start, axis),
+            whole,
+            block(start),
+        )
+
+    whole = _allocate(jnp.zeros, jax.eval_shape(block, np.int32(0)), axis, length)
+    return control.fori_loop(0, count, step, whole)
+
+
+def _allocate(new: Callable[..., Any], part: Any, axis: int, length: int) -> Any:
+    return jax.tree.map(
+        lambda a: new((*a.shape[:axis], length, *a.shape[axis + 1 :]), a.dtype), part
     )

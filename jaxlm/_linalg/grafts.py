@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlm._runtime.namespace import is_traced, namespace
+
 
 @jax.jit
 def graft(value: Array, formula: Array) -> Array:
@@ -11,7 +13,7 @@ def graft(value: Array, formula: Array) -> Array:
 
     It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a
     `custom_jvp`, a linear solve keeps its rule when `scan` splits a program, so second
-    derivatives stay right there. JAX 0.10 can transpose it only as a single array.
+    derivatives stay right there.
     """
     formula = nan_if_used(value, formula)
     return lax.custom_linear_solve(
@@ -35,10 +37,15 @@ def nan_if_used(value: Array, tangent: Array) -> Array:
     )
 
 
-@jax.custom_jvp
 def stand_in(values: Array) -> Array:
     """`values` with 1 for NaN, so that a result nobody uses adds 0 to a gradient."""
-    return jnp.where(jnp.isnan(values), 1, values)
+    return (_stand_in if is_traced(values) else _ones_for_nan)(values)
 
 
-stand_in.defjvp(lambda primals, tangents: (stand_in(*primals), *tangents))
+def _ones_for_nan(values: Array) -> Array:
+    xp = namespace(values)
+    return xp.where(xp.isnan(values), 1, values)
+
+
+_stand_in = jax.custom_jvp(_ones_for_nan)
+_stand_in.defjvp(lambda primals, tangents: (_stand_in(*primals), *tangents))

@@ -7,6 +7,7 @@ whole-vector operation however few the columns. Results have the batch first.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,18 +18,22 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
 
-from jaxlm._linalg import tuning
 from jaxlm._runtime import control
+from jaxlm._runtime.namespace import NUMPY_TYPES, namespace, nowhere
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 
 _SHORT_SUM = 10
+# From this many values on, NumPy's loops cost more than calling them does.
+_LARGE = 2048
 
 
-def einsum(spec: str, *operands: Array) -> Array:
-    """`jnp.einsum` at full precision: a GPU would use TF32 for float32."""
+def einsum(spec: str, *operands: Any) -> Any:
+    """`einsum` at full precision: a GPU would use TF32 for float32."""
+    if namespace(*operands) is np:
+        return np.einsum(spec, *operands, optimize=max(a.size for a in operands) > _LARGE)
     return jnp.einsum(spec, *operands, precision=lax.Precision.HIGHEST)
 
 
@@ -62,10 +67,19 @@ def batch_first(a: Array) -> Array:
     return jnp.moveaxis(a, -1, 0)
 
 
-def nonzero(scale: Array) -> Array:
+def nonzero(scale: Any) -> Any:
     """A norm or count made safe to divide by."""
-    xp: Any = np if isinstance(scale, np.ndarray) else jnp
-    return xp.where(scale == 0, 1, scale)
+    if isinstance(scale, NUMPY_TYPES):
+        return scale if nowhere(zero := scale == 0) else scale + zero
+    return jnp.where(scale == 0, 1, scale)
+
+
+def replace(flags: Any, new: Any, values: Any) -> Any:
+    """`where(flags, new, values)`, for flags that are seldom set. `new` adds no axes."""
+    unchanged = isinstance(values, NUMPY_TYPES) and nowhere(flags)
+    if unchanged and np.broadcast(flags, values).shape == values.shape:
+        return values
+    return namespace(flags, new, values).where(flags, new, values)
 
 
 def unit_scale(size: Array, dtype: DTypeLike) -> Array:
@@ -78,7 +92,7 @@ def unit_scale(size: Array, dtype: DTypeLike) -> Array:
 
 def finite[T](arrays: T) -> T:
     """With zeros for NaN and infinity."""
-    return jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0), arrays)
+    return jax.tree.map(lambda a: replace(~namespace(a).isfinite(a), 0, a), arrays)
 
 
 def tally(flags: Array) -> Int[Array, ""]:
@@ -99,6 +113,8 @@ def anywhere(flags: Array) -> Bool[Array, ""]:
 
 def if_any[T](flags: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
     """`yes()`, which suits every case; or if no flag is set, the cheaper `no()`."""
+    if isinstance(flags, NUMPY_TYPES):
+        return no() if nowhere(flags) else yes()
     return control.cond(_in_any_member(flags), yes, no)
 
 
@@ -129,6 +145,10 @@ def peak(a: Array, axis: int) -> Array:
 
 def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
+    if isinstance(a, np.ndarray):
+        # NumPy's own sum is slow to start on each short row.
+        short = a.size > _LARGE and a.shape[-1] < 64 and a.dtype.kind == "f"
+        return np.einsum("...i->...", a) if short else np.add.reduce(a, -1)
     return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
 
 
@@ -145,6 +165,14 @@ def matmul(
     a: Float[Array, "*#batch i j"], b: Float[Array, "*#batch j l"]
 ) -> Float[Array, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        if a.ndim > 2 and b.ndim <= a.ndim and math.prod(b.shape[:-2]) == 1:
+            # One large product is much faster than many small ones.
+            flat = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b.reshape(b.shape[-2:])
+            return flat.reshape(*a.shape[:-1], b.shape[-1])
+        return a @ b
+    rank = max(a.ndim, b.ndim)
+    a, b = (lax.broadcast_to_rank(jnp.asarray(m), rank) for m in (a, b))
     if not 0 < a.shape[-1] <= _SHORT_SUM:
         return einsum("...ij,...jl->...il", a, b)
     pairs = zip(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-2), strict=True)
@@ -154,6 +182,14 @@ def matmul(
 def matvec(
     a: Float[Array, "*#batch i j"], v: Float[Array, "*#batch j"]
 ) -> Float[Array, "*batch i"]:
+    if isinstance(a, np.ndarray) and isinstance(v, np.ndarray):
+        if v.ndim == 1:
+            return a @ v
+        if a.ndim == 2 or (a.shape[-3] == 1 and v.shape[-2] > 1):
+            # The vectors on the last batch axis share a matrix, so one product does.
+            return matmul(v, (a if a.ndim == 2 else a[..., 0, :, :]).mT)
+        if a.shape[-2] * a.shape[-1] <= 64:
+            return np.einsum("...ij,...j->...i", a, v)
     return matmul(a, v[..., None])[..., 0]
 
 
@@ -193,7 +229,7 @@ def eliminate(
         if accept is not None:
             # Or XLA would judge again for each use, and for each row of it.
             judge = functools.partial(accept, j)
-            ok = _apart(j, lambda: judge(*lax.optimization_barrier(pivot()[1:])))
+            ok = lax.optimization_barrier(judge(*lax.optimization_barrier(pivot()[1:])))
             accepted, use = jnp.where(columns == j, ok, accepted), use & ok
 
         def factors() -> tuple[Array, Array, Array]:
@@ -202,21 +238,11 @@ def eliminate(
             return column, factor, jnp.where(columns > j, -factor, row)
 
         # This lets XLA update the matrix in place.
-        column, factor, row = _apart(j, factors)
+        column, factor, row = lax.optimization_barrier(factors())
         matrix -= column[:, None] * factor
         return lax.dynamic_update_index_in_dim(matrix, row, j, 0), accepted
 
     return control.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
-
-
-def _apart[T](index: Int[Array, ""], compute: Callable[[], T]) -> T:
-    """`compute()`, not fused with its uses, in the step of a loop with this `index`."""
-    if jax.__version_info__ >= (0, 11) or not tuning.default().serial:
-        return lax.optimization_barrier(compute())
-    # JAX 0.10 drops barriers on a CPU, but not a branch that is always taken.
-    compute = jax.jit(compute)
-    zeros = jax.tree.map(lambda a: np.zeros(a.shape, a.dtype), jax.eval_shape(compute))
-    return control.cond(index >= 0, compute, lambda: jax.tree.map(jnp.asarray, zeros))
 
 
 def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:

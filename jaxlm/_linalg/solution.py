@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlm._linalg.cholesky_qr import Factored
-from jaxlm._linalg.small import batch_first, total
+from jaxlm._linalg.small import batch_first, replace, total
 from jaxlm._linalg.tolerances import exact_tolerance
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class DesignSolution(NamedTuple):
     @property
     def root(self) -> Float[Array, "*batch p p"]:
         """`basis` without its null vectors."""
-        return jnp.where(self.aliased[..., None, :], 0, self.basis)
+        return replace(self.aliased[..., None, :], 0, self.basis)
 
 
 class ResponseSolution(NamedTuple):

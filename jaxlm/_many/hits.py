@@ -105,7 +105,7 @@ def scan_hits(
     few = min(width, _SURVIVORS_AT_ONCE)
     log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)), dtype)
     design, df, least = calls.step(
-        _prepare, dtype, precision.cast(X, dtype), log_limit, Plan.of(dtype)
+        _prepare, dtype, precision.cast(X, dtype), log_limit, plan=Plan.of(dtype)
     )
     panels = {
         first: calls.step(
@@ -162,7 +162,7 @@ def _columns(
     return block
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jax.jit, static_argnames="plan")
 def _prepare(X: Array, log_limit: Array, plan: Plan) -> tuple[Projection, Array, Array]:
     """The design, the tests' degrees of freedom, and the least t of a hit."""
     X = X.astype(plan.dtype)

@@ -120,7 +120,7 @@ def permutation_test(
         )
     dtype = precision.working_dtype(X, Y, others=(key, c))
     arrays = precision.cast((X, Y, c.reshape(-1)), dtype)
-    statistic, null = calls.step(_prepare, dtype, *arrays, Plan.of(dtype, X, Y))
+    statistic, null = calls.step(_prepare, dtype, *arrays, plan=Plan.of(dtype, X, Y))
 
     work = max(Y.size * X.shape[-1], 256 * X.shape[-2], 1)
     most = draws if is_traced(key, null) else max(int(_WORK_PER_STEP / work), 32)
@@ -134,7 +134,7 @@ def permutation_test(
     return calls.run_long(_finish, dtype, statistic, counts, draws)
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jax.jit, static_argnames="plan")
 def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
     def one(X: Array, Y: Array) -> tuple[Array, _Null]:
         responses = Y if Y.ndim == 2 else Y[:, None]

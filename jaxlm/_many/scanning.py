@@ -62,7 +62,7 @@ class Scan:
 
     def _test(self, field: str) -> Array:
         arrays = self.coef, self.stderr, self._df
-        return calls.remembered(self, field, t_field, *arrays, field=field)
+        return calls.remembered(self, field, t_field, self.coef.dtype, *arrays, field=field)
 
     def __repr__(self) -> str:
         return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
 from jax import Array
 
 from jaxlm._model import statistics
@@ -25,7 +26,8 @@ class Attributes:
     @property
     def coef(self) -> Float[Array, "*batch p"]:
         """Least-squares coefficients; 0 where aliased."""
-        return self._estimates.response.coef
+        coef = self._estimates.response.coef
+        return self._statistic(statistics.coef) if isinstance(coef, np.ndarray) else coef
 
     @property
     def stderr(self) -> Float[Array, "*batch p"]:
@@ -123,4 +125,5 @@ class Attributes:
         return self._statistic(statistics.min_norm_coef)
 
     def _statistic(self, formula: Callable[..., Array]) -> Array:
-        return calls.remembered(self, formula.__name__, formula, self._estimates)
+        fit = self._estimates
+        return calls.remembered(self, formula.__name__, formula, fit.dtype, fit)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxlm._distributions import quantiles, student
-from jaxlm._linalg.small import if_any, matmul, matvec, nonzero, row_sum
+from jaxlm._distributions import student
+from jaxlm._linalg.small import if_any, matmul, matvec, nonzero, replace, row_sum
 from jaxlm._linalg.solution import DesignSolution
 from jaxlm._linalg.tolerances import estimable_tolerance, exact_tolerance
-from jaxlm._model.estimates import Estimates, is_positive, nan_where, sqrt
-from jaxlm._model.outcomes import TTest
+from jaxlm._model.estimates import Estimates, is_positive, nan_where, spread_to, sqrt
+from jaxlm._model.outcomes import TTest, interval
+from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -35,7 +35,7 @@ class Contrasts(NamedTuple):
 
     estimate: Float[Array, "*batch k"]
     stderr: Float[Array, "*batch k"]
-    rounding: Float[Array, "*batch k"]
+    rounding: Float[Array, "*batch k"] | float
     inestimable: Bool[Array, "*batch k"]
     untestable: Bool[Array, "*batch k"]
     df: Float[Array, "*batch 1"]
@@ -51,98 +51,144 @@ class Contrasts(NamedTuple):
         fit, failed = fit.harmless()
         design, response = fit.design, fit.response
         if C is None:
-            estimate, terms = response.coef, jnp.abs(response.coef)
-            directions, length, sizes = design.root, design.unit_stderr, fit.root_sizes
+            estimate, length = response.coef, design.unit_stderr
+            directions, sizes = fit.root, fit.root_sizes
             undefined, untestable = failed[..., None], design.aliased
         else:
             estimate = matvec(C, response.coef)
-            terms = matvec(jnp.abs(C), jnp.abs(response.coef))
-            directions, sizes = matmul(C, design.root), matvec(jnp.abs(C), fit.root_sizes)
+            directions, sizes = matmul(C, fit.root), matvec(abs(C), fit.root_sizes)
             length = lengths(fit, directions, sizes)
-            undefined = untestable = failed[..., None] | inestimable(design, C)
-        untestable |= (failed | fit.no_sigma)[..., None]
+            undefined = untestable = _either(inestimable(design, C), failed)
+        untestable = _either(untestable, failed | fit.no_sigma)
 
         spread = (fit.sigma if sigma is None else sigma)[..., None]
         if sigma is not None:
-            untestable |= ~is_positive(spread)
+            untestable = _either(untestable, ~is_positive(sigma))
         if fit.sandwich:
             units = directions / nonzero(length)[..., None]
             variance = fit.sandwich.variance(units)
             exact = fit.exact[..., None]
-            spread = jnp.where(exact, 0, sqrt(variance) * response.scale[..., None])
-            untestable |= ~exact & (length > 0) & fit.sandwich.unusable(units, variance)
-        rounding = response.rounding[..., None] * jnp.where(length == 0, sizes, length)
-        rounding += exact_tolerance(terms.dtype) * terms
+            spread = replace(exact, 0, sqrt(variance) * response.scale[..., None])
+            unusable = ~exact & (length > 0) & fit.sandwich.unusable(units, variance)
+            untestable = untestable | unusable
+        stderr, rounding = spread * length, 0.0
+        # Rounding matters only to the test of an estimate that has no error.
+        if not nowhere(stderr == 0):
+            terms = abs(estimate) if C is None else matvec(abs(C), abs(response.coef))
+            rounding = response.rounding[..., None] * replace(length == 0, sizes, length)
+            rounding = rounding + exact_tolerance(fit.dtype) * terms
         df = fit.df_test[..., None]
-        return cls(estimate, spread * length, rounding, undefined, untestable, df)
+        return cls(estimate, stderr, rounding, undefined, untestable, df)
 
-    def against(self, value: Array | float) -> tuple[Array, Array, Array]:
-        """Finite t values, where they stand for infinite ones, and where for none."""
-        difference, exact = self.estimate - value, self.stderr == 0
-        undefined = self.untestable | (exact & ~(jnp.abs(difference) > self.rounding))
-        return difference / nonzero(self.stderr), exact, undefined
+    def against(self, value: Array | None = None) -> "Ratios":
+        """The tests that the estimates equal `value`, or 0."""
+        difference = self.estimate if value is None else self.estimate - value
+        if nowhere(exact := self.stderr == 0):
+            return Ratios(difference / self.stderr, exact, self.untestable, self.df)
+        undefined = self.untestable | (exact & ~(abs(difference) > self.rounding))
+        return Ratios(difference / nonzero(self.stderr), exact, undefined, self.df)
 
-    def tvalue(self, value: Array | float = 0) -> Array:
-        t, exact, undefined = self.against(value)
-        return nan_where(undefined, jnp.where(exact, jnp.copysign(jnp.inf, t), t))
+    def tvalue(self) -> Array:
+        return self.against().tvalue()
 
     def pvalue(self) -> Array:
-        undefined, log_pvalue = self.tail()
-        return nan_where(undefined, jnp.exp(log_pvalue))
+        return self.against().pvalues()[0]
 
     def log_pvalue(self) -> Array:
-        return nan_where(*self.tail())
+        ratios = self.against()
+        return nan_where(ratios.undefined, ratios.log_tail())
 
-    def tail(
-        self, value: Array | float = 0, alternative: str = "two-sided", normal: bool = False
-    ) -> tuple[Array, Array]:
-        """Where the p-value is undefined, and its logarithm elsewhere."""
-        t, exact, undefined = self.against(value)
-        t *= {"two-sided": jnp.sign(t), "less": -1, "greater": 1}[alternative]
-        both = student.log_normal_tail(t) if normal else student.log_tail(t, self.df)
-        both = jnp.where(exact, -jnp.inf, both)
-        if alternative == "two-sided":
-            return undefined, both
-        return undefined, jnp.where(
-            t < 0, jnp.log1p(-jnp.exp(both) / 2), both - math.log(2)
-        )
-
-    def bounds(self, log_alpha: Array) -> Float[Array, "*batch k 2"]:
-        half = jnp.sqrt(quantiles.critical_value(log_alpha, 1, self.df)) * self.stderr
-        bounds = self.estimate[..., None] + half[..., None] * jnp.array([-1, 1], half.dtype)
+    def bounds(self, critical: Array) -> Float[Array, "*batch k 2"]:
+        """Intervals of `critical` standard errors on each side."""
+        bounds = interval(self.estimate, critical * self.stderr)
         return nan_where(self.untestable[..., None], bounds)
 
 
-@partial(jax.jit, static_argnames="alternative")
+class Ratios(NamedTuple):
+    """Estimates over their standard errors.
+
+    Attributes:
+        t: Finite values.
+        exact: Where they stand for infinite ones.
+        undefined: Where they stand for none.
+        df: Their degrees of freedom.
+    """
+
+    t: Float[Array, "*batch k"]
+    exact: Bool[Array, "*batch k"]
+    undefined: Bool[Array, "*batch k"]
+    df: Float[Array, "*batch 1"]
+
+    def tvalue(self) -> Array:
+        t = self.t
+        if not nowhere(self.exact):
+            xp = namespace(t)
+            t = xp.where(self.exact, xp.copysign(np.inf, t), t)
+        return nan_where(self.undefined, t)
+
+    def pvalues(
+        self, alternative: str = "two-sided", normal: bool = False
+    ) -> tuple[Array, Array]:
+        """The p-values and their logarithms."""
+        log_tail = self.log_tail(alternative, normal)
+        pvalue = namespace(log_tail).exp(log_tail)
+        return nan_where(self.undefined, pvalue), nan_where(self.undefined, log_tail)
+
+    def log_tail(self, alternative: str = "two-sided", normal: bool = False) -> Array:
+        """The logarithms of the p-values, with stand-ins where they are undefined."""
+        t, xp = self.t, namespace(self.t)
+        if alternative != "two-sided":
+            t = -t if alternative == "less" else t
+        elif xp is not np:
+            t = t * xp.sign(t)  # This gives the even function a derivative of 0 at 0.
+        both = student.log_normal_tail(t) if normal else student.log_tail(t, self.df)
+        both = replace(self.exact, -np.inf, both)
+        if alternative == "two-sided":
+            return both
+        return xp.where(t < 0, xp.log1p(-xp.exp(both) / 2), both - math.log(2))
+
+
 def single_tests(
     fit: Estimates, c: Array | None, value: Array, sigma: Array | None, *, alternative: str
 ) -> TTest:
     """The t test of `c @ coef = value`, or the z test if `sigma` is known."""
-    c, value, sigma = jax.tree.map(fit.cast, (c, value, sigma))
     single = c is not None and c.ndim == 1
-    rows = Contrasts.of(fit, None if c is None else jnp.atleast_2d(c), sigma)
-    value = value[..., None] if single else value
-    undefined, log_pvalue = rows.tail(value, alternative, normal=sigma is not None)
-    df = fit.df_reported[..., None] if sigma is None else jnp.inf
-    columns = jnp.broadcast_arrays(
+    C = None if c is None else fit.cast(c[None] if single else c)
+    rows = Contrasts.of(fit, C, None if sigma is None else fit.cast(sigma))
+    return tabulate(fit, rows, value, alternative, single, normal=sigma is not None)
+
+
+def tabulate(
+    fit: Estimates,
+    rows: Contrasts,
+    value: Array,
+    alternative: str,
+    single: bool,
+    normal: bool = False,
+) -> TTest:
+    """The tests that `rows` equal `value`; for a `single` row, without the axis of rows."""
+    ratios = rows.against(fit.cast(value[..., None] if single else value))
+    df = fit.xp.asarray(np.inf, fit.dtype) if normal else fit.df_reported[..., None]
+    columns = spread_to(
+        ratios.t.shape,
         nan_where(rows.inestimable, rows.estimate),
         nan_where(rows.untestable, rows.stderr),
-        rows.tvalue(value),
-        jnp.asarray(df, value.dtype),
-        nan_where(undefined, jnp.exp(log_pvalue)),
-        nan_where(undefined, log_pvalue),
+        ratios.tvalue(),
+        df,
+        *ratios.pvalues(alternative, normal),
     )
-    return TTest(*(a[..., 0] if single else a for a in columns))
+    return TTest(*[a[..., 0] for a in columns] if single else columns)
 
 
 def lengths(
     fit: Estimates, directions: Float[Array, "*batch k p"], sizes: Float[Array, "*batch k"]
 ) -> Float[Array, "*batch k"]:
     """Norms of `directions`, whose terms had these `sizes`; 0 where constraints fix one."""
-    sizes = lax.stop_gradient(nonzero(sizes))
-    squares = row_sum((directions / sizes[..., None]) ** 2)
+    sizes = stop_gradient(nonzero(sizes))
+    scaled = directions / sizes[..., None]
+    squares = row_sum(scaled * scaled)
     if fit.constraint:
-        squares = jnp.where(squares > estimable_tolerance(sizes.dtype) ** 2, squares, 0)
+        squares = fit.xp.where(squares > estimable_tolerance(fit.dtype) ** 2, squares, 0)
     return sqrt(squares) * sizes
 
 
@@ -150,15 +196,20 @@ def inestimable(
     design: DesignSolution, C: Float[Array, "*batch k p"]
 ) -> Bool[Array, "*batch k"]:
     """Whether a row leaves the fitted rows' span by more than rounding can explain."""
-    basis, C = lax.stop_gradient((design.basis, C))
+    xp, basis, C = namespace(design.basis, C), stop_gradient(design.basis), stop_gradient(C)
     aliased = design.aliased[..., None, :]
 
     def check() -> Array:
         parts = matmul(C, basis)
         # A null vector is known to rounding on the fitted rows, and less well far away.
-        distance = jnp.linalg.norm(jnp.where(aliased, 0, parts), axis=-1, keepdims=True)
-        terms = matmul(jnp.abs(C), jnp.abs(basis)) + distance
-        return (aliased & (jnp.abs(parts) > estimable_tolerance(C.dtype) * terms)).any(-1)
+        distance = xp.linalg.norm(xp.where(aliased, 0, parts), axis=-1, keepdims=True)
+        terms = matmul(abs(C), abs(basis)) + distance
+        return (aliased & (abs(parts) > estimable_tolerance(C.dtype) * terms)).any(-1)
 
-    shape = (*jnp.broadcast_shapes(basis.shape[:-2], C.shape[:-2]), C.shape[-2])
-    return if_any(aliased, check, lambda: jnp.zeros(shape, bool))
+    batch = np.broadcast_shapes if xp is np else jax.numpy.broadcast_shapes
+    shape = C.shape[:-1] if basis.ndim == 2 else batch((*basis.shape[:-2], 1), C.shape[:-1])
+    return if_any(aliased, check, lambda: xp.zeros(shape, bool))
+
+
+def _either(each: Bool[Array, "*batch k"], whole: Bool[Array, "*batch"]) -> Array:
+    return each if nowhere(whole) else each | whole[..., None]

@@ -6,19 +6,22 @@ arithmetic runs on harmless numbers, so that it adds nothing to another's gradie
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlm._linalg.grafts import stand_in
-from jaxlm._linalg.small import matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.small import matmul, matvec, nonzero, replace, row_sum
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution
 from jaxlm._linalg.tolerances import estimable_tolerance
+from jaxlm._runtime.namespace import NUMPY_TYPES, namespace, nowhere
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int, Real
+    from jaxtyping import Bool, Float, Int
 
 
 class Sandwich(NamedTuple):
@@ -46,10 +49,10 @@ class Sandwich(NamedTuple):
         self, units: Float[Array, "*batch k p"], variance: Float[Array, "*batch k"]
     ) -> Bool[Array, "*batch k"]:
         """Whether the `variance` in each unit direction is rounding error, or unknown."""
-        terms = matvec(jnp.abs(units), jnp.sqrt(jnp.diagonal(self.meat, 0, -2, -1)))
+        terms = matvec(abs(units), self.meat.diagonal(0, -2, -1) ** 0.5)
         noise = estimable_tolerance(units.dtype) * terms**2 + self.floor[..., None]
-        noise += 4 * matvec(jnp.abs(units), self.drift) ** 2
-        return ~(variance > noise) | (jnp.abs(matvec(units, self.lone)) > 1)
+        noise = noise + 4 * matvec(abs(units), self.drift) ** 2
+        return ~(variance > noise) | (abs(matvec(units, self.lone)) > 1)
 
 
 class Constraint(NamedTuple):
@@ -66,20 +69,60 @@ class Posterior(NamedTuple):
     df: Float[Array, "*batch"]
 
 
-class Estimates(NamedTuple):
-    """Everything that is known of a fit."""
+class _derived[T]:
+    """A property of `Estimates`. Of NumPy arrays, it is computed only once."""
 
+    def __init__(self, formula: Callable[[Any], T]) -> None:
+        self.formula, self.__doc__ = formula, formula.__doc__
+
+    def __get__(self, fit: Any, owner: type | None = None) -> T:
+        if fit is None:
+            return self  # pyright: ignore[reportReturnType]
+        value = self.formula(fit)
+        # A traced value must not outlive its trace.
+        if namespace(value) is np:
+            vars(fit)[self.formula.__name__] = value
+        return value
+
+
+class _Parts(NamedTuple):
     design: DesignSolution
     response: ResponseSolution
     sandwich: Sandwich | None = None
     constraint: Constraint | None = None
     posterior: Posterior | None = None
 
-    @property
-    def rank(self) -> Int[Array, "*batch"]:
-        return self.design.rank - (self.constraint.equations if self.constraint else 0)
+
+class Estimates(_Parts):
+    """Everything that is known of a fit."""
+
+    def __getstate__(self) -> None:
+        """Derived values are not stored."""
 
     @property
+    def xp(self) -> Any:
+        return np if isinstance(self.response.rss, NUMPY_TYPES) else jnp
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.response.rss.dtype
+
+    @_derived
+    def root(self) -> Float[Array, "*batch p p"]:
+        return self.design.root
+
+    @_derived
+    def rank(self) -> Int[Array, "*batch"]:
+        aliased = self.design.aliased
+        rank = self.design.rank if not nowhere(aliased) else _full_rank(aliased.shape)
+        return rank - self.constraint.equations if self.constraint else rank
+
+    @_derived
+    def failed(self) -> Bool[Array, "*batch"]:
+        """The responses that could not be fitted."""
+        return self.response.rss != self.response.rss
+
+    @_derived
     def saturated(self) -> Bool[Array, "*batch"]:
         return self.design.nobs <= self.rank
 
@@ -88,32 +131,34 @@ class Estimates(NamedTuple):
         """Whether nothing is known of the errors' variance."""
         return self.posterior.df == 0 if self.posterior else self.saturated
 
-    @property
+    @_derived
     def exact(self) -> Bool[Array, "*batch"]:
         return self.response.rss == 0
 
-    @property
+    @_derived
     def df_resid(self) -> Float[Array, "*batch"]:
-        """At least 1."""
-        return self._count(self.design.nobs - self.rank)
+        """`nobs - rank`, or 1 where that is not positive."""
+        return self._divisor(self.design.nobs - self.rank)
 
-    @property
+    @_derived
     def df_test(self) -> Float[Array, "*batch"]:
         """The denominator degrees of freedom of tests and intervals; at least 1."""
-        return self._count(self.df_reported)
+        return self.xp.maximum(self.df_reported, 1)
 
-    @property
-    def df_reported(self) -> Real[Array, "*batch"]:
+    @_derived
+    def df_reported(self) -> Float[Array, "*batch"]:
         if self.posterior:
             return self.posterior.df
-        return self.sandwich.df if self.sandwich else self.design.nobs - self.rank
+        return self.cast(
+            self.sandwich.df if self.sandwich else self.design.nobs - self.rank
+        )
 
-    @property
+    @_derived
     def sigma(self) -> Float[Array, "*batch"]:
         if self.posterior:
             return self.posterior.sigma
-        root = jnp.sqrt(nonzero(self.response.rss) / self.df_resid)
-        return jnp.where(self.exact, 0, root * self.response.scale)
+        root = self.xp.sqrt(nonzero(self.response.rss) / self.df_resid)
+        return replace(self.exact, 0, root * self.response.scale)
 
     @property
     def root_sizes(self) -> Float[Array, "*batch p"]:
@@ -122,28 +167,45 @@ class Estimates(NamedTuple):
 
     def harmless(self) -> tuple["Estimates", Bool[Array, "*batch"]]:
         """The estimates with stand-ins for NaN, and the responses that failed."""
-        dtype = self.response.rss.dtype
-        safe = jax.tree.map(lambda a: stand_in(a) if a.dtype == dtype else a, self)
-        return safe, jnp.isnan(self.response.rss)
+        if nowhere(failed := self.failed):
+            return self, failed
+        dtype = self.dtype
+        return jax.tree.map(lambda a: stand_in(a) if a.dtype == dtype else a, self), failed
 
-    def cast(self, array: Array) -> Array:
+    def cast(self, array: Any) -> Array:
         """An argument, in the precision of the fit."""
-        return array.astype(self.response.rss.dtype)
+        return array if array.dtype == self.dtype else array.astype(self.dtype)
 
-    def _count(self, count: Array) -> Array:
-        return self.cast(jnp.maximum(count, 1))
+    def _divisor(self, count: Array) -> Array:
+        return replace(count <= 0, 1, self.cast(count))
+
+
+def _full_rank(shape: tuple[int, ...]) -> Any:
+    return np.full(shape[:-1], shape[-1], np.int32)[()]
 
 
 def nan_where(undefined: Array, values: Array) -> Array:
     """Unlike a plain `where`, this passes on a derivative that is NaN too."""
+    if isinstance(values, NUMPY_TYPES):
+        return replace(undefined, np.nan, values)
     return values + jnp.where(undefined, jnp.nan, jnp.zeros((), values.dtype))
 
 
 def is_positive(values: Array) -> Array:
-    return (values > 0) & (values < jnp.inf)
+    return (values > 0) & (values < np.inf)
 
 
 def sqrt(squares: Array) -> Array:
     """The square root, with derivative 0 at 0. Negative rounding error counts as 0."""
-    positive = ~(squares <= 0)
-    return jnp.where(positive, jnp.sqrt(jnp.where(positive, squares, 1)), 0)
+    zero = squares <= 0
+    return replace(zero, 0, namespace(squares).sqrt(replace(zero, 1, squares)))
+
+
+def with_rank(array: Array, rank: int) -> Array:
+    """With leading axes of length 1 up to this many axes."""
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
+
+
+def spread_to(shape: tuple[int, ...], *arrays: Array) -> list[Array]:
+    """The `arrays`, broadcast to `shape`."""
+    return [a if a.shape == shape else namespace(a).full(shape, a) for a in arrays]

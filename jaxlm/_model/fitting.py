@@ -13,13 +13,13 @@ from jax import Array, P
 
 from jaxlm._inputs.alignment import with_intercept_name
 from jaxlm._inputs.arrays import ArrayLike, real_array
-from jaxlm._model import robust, statistics
+from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan, solve
-from jaxlm._runtime import brief, calls, precision, sharding
+from jaxlm._runtime import calls, precision, sharding
 from jaxlm._runtime.namespace import AnyArray
 from jaxlm._runtime.sharding import Placement
 
@@ -78,11 +78,7 @@ def fit(
         # A cluster may span devices, so then the rows are gathered.
         placement = placement if clusters is None else placement._replace(rows=None)
         return job.finish(_fit_sharded(*arrays, placement=placement, **options))
-    if not brief.applies(arrays):
-        return job.finish(calls.run_long(_fit, plan.dtype, *arrays, **options))
-    estimates, table = calls.run(_with_table, plan.dtype, *arrays, **options)
-    calls.remember(result := job.finish(estimates), table)
-    return result
+    return job.finish(calls.run(_fit, plan.dtype, *arrays, **options))
 
 
 def add_intercept(
@@ -128,17 +124,6 @@ def _fit(
         return fit
     sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.sizes.row_axes)
     return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
-
-
-@brief.one_kernel
-def _with_table(
-    *arrays: Any, plan: Plan, cov: str | None
-) -> tuple[Estimates, dict[str, Array]]:
-    """A small fit brings its coefficient table: another call would cost as much again."""
-    fit = _fit(*arrays, plan=plan, cov=cov)
-    return fit, {
-        name: getattr(statistics, name)(fit) for name in ("stderr", "tvalue", "pvalue")
-    }
 
 
 @partial(jax.jit, static_argnames=("placement", "plan", "cov"))

@@ -5,15 +5,13 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from jaxlm._distributions import quantiles, snedecor
-from jaxlm._linalg import small
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.orthogonal import Orthonormal, orthonormalise
-from jaxlm._linalg.small import matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.orthogonal import Orthonormal, diagonalise, orthonormalise
+from jaxlm._linalg.small import matmul, matvec, nonzero, replace, row_sum
 from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model import contrasts
 from jaxlm._model.estimates import (
@@ -21,9 +19,12 @@ from jaxlm._model.estimates import (
     Sandwich,
     is_positive,
     nan_where,
+    spread_to,
     sqrt,
+    with_rank,
 )
 from jaxlm._model.outcomes import FTest, Region
+from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -50,19 +51,20 @@ class Hypothesis(NamedTuple):
     def of(cls, fit: Estimates, A: Float[Array, "k p"] | None) -> "Hypothesis":
         """Without `A`, the hypothesis that the mean is constant, or else zero."""
         fit, undefined = fit.harmless()
+        xp, given = fit.xp, A is not None
         if A is None:
-            A, independent = _overall(fit), fit.rank - fit.design.has_constant
+            A = _overall(fit)
         else:
-            A = jnp.atleast_2d(fit.cast(A))
-            independent = own_axes(A).kept.sum()
-            undefined |= (
-                contrasts.inestimable(fit.design, A).any(-1) | ~jnp.isfinite(A).all()
-            )
-        directions = matmul(A, fit.design.root)
-        axes = orthonormalise(directions, matvec(jnp.abs(A), fit.root_sizes))
-        if not fit.constraint:
-            # The rows differ, but by less than the fit can resolve.
-            undefined |= axes.kept.sum(-1) < independent
+            A = with_rank(fit.cast(A), 2)
+            outside = contrasts.inestimable(fit.design, A) | ~xp.isfinite(row_sum(A * 0))
+            undefined = undefined if nowhere(outside) else undefined | outside.any(-1)
+        directions = matmul(A, fit.root)
+        axes = orthonormalise(directions, matvec(abs(A), fit.root_sizes))
+        if not (fit.constraint or nowhere(~axes.kept)):
+            # The rows may differ, but by less than the fit can resolve.
+            slopes = fit.rank - fit.design.has_constant
+            independent = own_axes(A).kept.sum() if given else slopes
+            undefined = undefined | (axes.kept.sum(-1) < independent)
         return cls(fit, A, directions, axes, undefined)
 
     @property
@@ -72,19 +74,24 @@ class Hypothesis(NamedTuple):
     def rounding(self, b: Array | float) -> Float[Array, "*batch k"]:
         """How far rounding alone could move each transformed row of `A @ coef - b`."""
         response = self.fit.response
-        terms = matvec(jnp.abs(self.A), jnp.abs(response.coef)) + jnp.abs(b)
+        terms = matvec(abs(self.A), abs(response.coef)) + abs(b)
         tolerance = estimable_tolerance(terms.dtype)
         # A combination that vanishes does so to within the tolerance.
-        moved = response.rounding[..., None] * jnp.where(self.axes.kept, 1, tolerance)
-        return tolerance * matvec(jnp.abs(self.axes.transform), terms) + moved
+        moved = response.rounding[..., None]
+        moved = self.fit.xp.where(self.axes.kept, moved, moved * tolerance)
+        return tolerance * matvec(abs(self.axes.transform), terms) + moved
 
     def discrepancy(self, b: Array | float) -> tuple[Array, Array, Array]:
-        """`A @ coef - b` along the axes; whether it is undefined, or only rounding."""
+        """`A @ coef - b` along the axes; where undefined; where only rounding is left."""
         parts = matvec(self.axes.transform, matvec(self.A, self.fit.response.coef) - b)
-        along, kept = jnp.where(self.axes.kept, parts, 0), self.axes.kept
-        slack = estimable_tolerance(parts.dtype) * row_sum(jnp.abs(along))[..., None]
-        large = ~(jnp.abs(parts) <= self.rounding(b) + jnp.where(kept, 0, slack))
-        return along, self.undefined | (large & ~kept).any(-1), ~large.any(-1)
+        xp, kept = self.fit.xp, self.axes.kept
+        if nowhere(~kept) and nowhere(self.fit.exact):
+            return parts, self.undefined, self.fit.exact
+        along = xp.where(kept, parts, 0)
+        slack = estimable_tolerance(parts.dtype) * row_sum(abs(along))[..., None]
+        large = ~(abs(parts) <= self.rounding(b) + xp.where(kept, 0, slack))
+        null = self.fit.exact & ~large.any(-1)
+        return along, self.undefined | (large & ~kept).any(-1), null
 
     def whitener(self) -> tuple[Float[Array, "*batch k k"] | None, Bool[Array, "*batch"]]:
         """What whitens `discrepancy` under a robust covariance; whether nothing can."""
@@ -96,7 +103,6 @@ class Hypothesis(NamedTuple):
         return whitener, unknown | (~fit.exact & (singular | (self.df > fit.sandwich.df)))
 
 
-@partial(jax.jit, static_argnames="likelihood_ratio")
 def joint_test(
     fit: Estimates,
     A: Array | None,
@@ -107,8 +113,8 @@ def joint_test(
 ) -> FTest:
     """The F test, or the chi-squared test if `sigma` is known. No `b` stands for 0."""
     batch = fit.response.rss.shape
-    b = None if b is None else lax.broadcast_to_rank(b, len(batch) + 1)
-    sigma = None if sigma is None else lax.broadcast_to_rank(sigma, len(batch))
+    b = None if b is None else with_rank(b, len(batch) + 1)
+    sigma = None if sigma is None else with_rank(sigma, len(batch))
     test = partial(_joint_test, A=A, likelihood_ratio=likelihood_ratio)
     return blockwise(test, (fit, b, sigma), batch, cost(fit))
 
@@ -120,15 +126,16 @@ def _joint_test(
     A: Array | None,
     likelihood_ratio: bool,
 ) -> FTest:
+    xp = fit.xp
     if A is None and b is None and not (fit.sandwich or fit.constraint):
         fit, undefined = fit.harmless()
-        df = fit.cast(jnp.maximum(fit.rank - fit.design.has_constant, 0))
+        df = fit.cast(xp.maximum(fit.rank - fit.design.has_constant, 0))
         squares, null = fit.response.explained, fit.response.explained == 0
-        undefined |= fit.no_sigma | (df == 0)
+        undefined = undefined | (fit.no_sigma | (df == 0))
     else:
         hypothesis = Hypothesis.of(fit, A)
         fit, df = hypothesis.fit, hypothesis.df
-        along, undefined, null = hypothesis.discrepancy(0 if b is None else fit.cast(b))
+        along, undefined, null = hypothesis.discrepancy(0.0 if b is None else fit.cast(b))
         whitener, unknown = hypothesis.whitener()
         along = along / fit.response.scale[..., None]
         along = along if whitener is None else matvec(whitener, along)
@@ -141,25 +148,26 @@ def _joint_test(
             exact, variance = False, (fit.sigma / fit.response.scale) ** 2
         statistic = f = squares / variance / nonzero(df)
     else:
-        exact, df_den = False, jnp.full_like(df, jnp.inf)
+        exact, df_den = False, xp.full_like(df, np.inf)
         statistic = squares * (fit.response.scale / fit.cast(sigma)) ** 2
         f, undefined = statistic / nonzero(df), undefined | ~is_positive(sigma)
     if likelihood_ratio:
-        statistic = fit.design.nobs * jnp.log1p(squares / nonzero(fit.response.rss))
-    undefined |= exact & null
-    log_pvalue = jnp.where(exact, -jnp.inf, snedecor.log_tail(f, nonzero(df), df_den))
-    return FTest(
-        *jnp.broadcast_arrays(
-            nan_where(undefined, jnp.where(exact, jnp.inf, statistic)),
-            df.astype(int),
-            fit.cast(fit.df_reported) if sigma is None else df_den,
-            nan_where(undefined, jnp.exp(log_pvalue)),
-            nan_where(undefined, log_pvalue),
+        statistic = fit.cast(fit.design.nobs) * xp.log1p(
+            squares / nonzero(fit.response.rss)
         )
+    undefined = undefined | (exact & null)
+    log_pvalue = replace(exact, -np.inf, snedecor.log_tail(f, nonzero(df), df_den))
+    columns = spread_to(
+        log_pvalue.shape,
+        nan_where(undefined, replace(exact, np.inf, statistic)),
+        df.astype(int),
+        fit.df_reported if sigma is None else df_den,
+        nan_where(undefined, xp.exp(log_pvalue)),
+        nan_where(undefined, log_pvalue),
     )
+    return FTest(*columns)
 
 
-@jax.jit
 def region(fit: Estimates, A: Float[Array, "k p"], log_alpha: Array) -> Region:
     """The values of `A @ coef` that the F test does not reject."""
     each = partial(_region, A=A, log_alpha=log_alpha)
@@ -167,19 +175,19 @@ def region(fit: Estimates, A: Float[Array, "k p"], log_alpha: Array) -> Region:
 
 
 def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
-    hypothesis = Hypothesis.of(fit, A)
+    xp, hypothesis = fit.xp, Hypothesis.of(fit, A)
     fit, axes, df = hypothesis.fit, hypothesis.axes, nonzero(hypothesis.df)
     whitener, unknown = hypothesis.whitener()
-    radius = jnp.sqrt(df * quantiles.critical_value(fit.cast(log_alpha), df, fit.df_test))
-    spread = jnp.where(fit.exact, 0, fit.response.scale) if fit.sandwich else fit.sigma
+    radius = xp.sqrt(df * quantiles.critical_value(fit.cast(log_alpha), df, fit.df_test))
+    spread = xp.where(fit.exact, 0, fit.response.scale) if fit.sandwich else fit.sigma
     radius = (radius * spread)[..., None]
     transform, outward = axes.transform, axes.rows
     if fit.sandwich and whitener is not None:
         transform = matmul(whitener, transform)
         outward = matmul(matmul(whitener, outward), fit.sandwich.meat)
     # Across a redundant row, or for an exact fit, the region is as thin as rounding.
-    width = jnp.where(axes.kept & (radius > 0), radius, hypothesis.rounding(0))
-    width = jnp.maximum(width, jnp.finfo(width.dtype).tiny ** 0.8)
+    width = xp.where(axes.kept & (radius > 0), radius, hypothesis.rounding(0.0))
+    width = xp.maximum(width, np.finfo(width.dtype).tiny ** 0.8)
     undefined = (hypothesis.undefined | unknown)[..., None, None]
     return Region(
         nan_where(hypothesis.undefined[..., None], matvec(hypothesis.A, fit.response.coef)),
@@ -190,8 +198,8 @@ def _region(fit: Estimates, A: Array, log_alpha: Array) -> Region:
 
 def own_axes(A: Float[Array, "k p"]) -> Orthonormal:
     """The rows made orthonormal, whatever the design and the units of its columns."""
-    A = lax.stop_gradient(A / nonzero(jnp.abs(A).max(0, initial=0)))
-    return orthonormalise(A, row_sum(jnp.abs(A)))
+    A = stop_gradient(A / nonzero(abs(A).max(0, initial=0)))
+    return orthonormalise(A, row_sum(abs(A)))
 
 
 def cost(fit: Estimates) -> int:
@@ -203,34 +211,31 @@ def cost(fit: Estimates) -> int:
 
 def _overall(fit: Estimates) -> Float[Array, "*batch p p"]:
     """Rows that vanish where the kept coefficients give a constant mean, or else none."""
-    design = fit.design
+    xp, design = fit.xp, fit.design
     kept = ~design.aliased
-    index = jnp.arange(kept.shape[-1])
+    index = xp.arange(kept.shape[-1])
     eye = fit.cast(index[:, None] == index)
-    first = design.constant & (jnp.cumsum(design.constant, -1) == 1)
+    first = design.constant & (xp.cumsum(design.constant, -1) == 1)
     # If the constant column is aliased, its null vector says which others sum to it.
     through = matvec(design.basis, fit.cast(first & design.aliased))
-    ones = jnp.where(kept, first + through, 0)
-    weight = lax.stop_gradient(jnp.abs(ones) / nonzero(fit.root_sizes))
+    ones = xp.where(kept, fit.cast(first) + through, 0)
+    weight = stop_gradient(abs(ones) / nonzero(fit.root_sizes))
     pivot = weight == weight.max(-1, keepdims=True, initial=0)
-    pivot &= jnp.cumsum(pivot, -1) == 1
-    ratio = ones / nonzero(row_sum(jnp.where(pivot, ones, 0)))[..., None]
-    return jnp.where(kept[..., None], eye - ratio[..., None] * pivot[..., None, :], 0)
+    pivot = pivot & (xp.cumsum(pivot, -1) == 1)
+    ratio = ones / nonzero(row_sum(xp.where(pivot, ones, 0)))[..., None]
+    return xp.where(kept[..., None], eye - ratio[..., None] * pivot[..., None, :], 0)
 
 
 def _whiten(sandwich: Sandwich, axes: Orthonormal) -> tuple[Array, Array]:
     """`inv(L)`, where `L @ L.T` is the covariance on the `axes`; whether that fails."""
     covariance = matmul(matmul(axes.rows, sandwich.meat), axes.rows.mT)
-    *batch, k, _ = covariance.shape
+    xp, (*batch, k, _) = namespace(covariance), covariance.shape
     if k == 0:
-        return covariance, jnp.zeros(batch, bool)
-    covariance += jnp.eye(k, dtype=covariance.dtype) * ~axes.kept[..., None]
-    flat = small.batch_last(covariance.reshape(-1, k, k))
-    matrix, _ = small.eliminate(flat, k, lambda j, column, pivot: pivot > 0)
-    steps = small.unit_upper(matrix).T.reshape(covariance.shape)
-    pivots = small.diagonal(matrix).T.reshape(*batch, k)
+        return covariance, xp.zeros(batch, bool)
+    covariance = covariance + xp.eye(k, dtype=covariance.dtype) * ~axes.kept[..., None]
+    steps, pivots = diagonalise(covariance)
     directions = matmul(steps, axes.rows)
     squares = nonzero(row_sum(directions * directions))
     unusable = sandwich.unusable(directions / sqrt(squares)[..., None], pivots / squares)
-    whitener = steps / jnp.sqrt(jnp.where(unusable, 1, pivots))[..., None]
+    whitener = steps / xp.sqrt(replace(unusable, 1, pivots))[..., None]
     return whitener, (unusable & axes.kept).any(-1)

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self, final
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlm._display import tables
+from jaxlm._distributions import quantiles
 from jaxlm._inputs import arguments
 from jaxlm._inputs.alignment import check_entries
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg.small import matmul, matvec, row_sum
 from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import namespace
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -57,6 +57,19 @@ class TTest(Tabular):
     df: Float[Array, "*shape"]
     pvalue: Float[Array, "*shape"]
     log_pvalue: Float[Array, "*shape"]
+
+    def conf_int(self, level: float = 0.95) -> Float[Array, "*shape 2"]:
+        """Two-sided confidence intervals for what was estimated, whatever the alternative.
+
+        Returns:
+            Lower and upper bounds on the last axis.
+
+        Examples:
+            >>> fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+            >>> fit.t_test([0, 1]).conf_int(0.9).round(3).tolist()
+            [-0.417, 2.617]
+        """
+        return calls.run(_conf_int, self.estimate.dtype, self, arguments.read_level(level))
 
 
 @final
@@ -145,14 +158,25 @@ class Region(Tabular):
         return calls.run(_boundary, self.center.dtype, self, points=points)
 
 
-@jax.jit
+def interval(center: Array, half: Array) -> Array:
+    """Lower and upper bounds, on a last axis."""
+    return namespace(center, half).concatenate(
+        [(center - half)[..., None], (center + half)[..., None]], -1
+    )
+
+
+def _conf_int(test: TTest, log_alpha: Array) -> Array:
+    df = namespace(test).maximum(test.df, 1)
+    critical = quantiles.critical_t(log_alpha.astype(df.dtype), df)
+    return interval(test.estimate, critical * test.stderr)
+
+
 def _contains(region: Region, point: Array) -> Array:
     inside = matvec(region._to_ball, point.astype(region.center.dtype) - region.center)
     return row_sum(inside * inside) <= 1
 
 
-@partial(jax.jit, static_argnames="points")
 def _boundary(region: Region, *, points: int) -> Array:
     angle = np.linspace(0, 2 * np.pi, points)
-    circle = jnp.asarray(np.c_[np.cos(angle), np.sin(angle)], region.center.dtype)
+    circle = np.c_[np.cos(angle), np.sin(angle)].astype(region.center.dtype)
     return region.center[..., None, :] + matmul(circle, region._from_ball.mT)

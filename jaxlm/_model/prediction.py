@@ -6,16 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxlm._distributions import quantiles
 from jaxlm._inputs.arguments import read_values
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.checks import Shape, check_not_negative
-from jaxlm._linalg.small import matvec
+from jaxlm._linalg.small import matvec, replace
 from jaxlm._model.contrasts import Contrasts, inestimable
-from jaxlm._model.estimates import Estimates
+from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._runtime.namespace import AnyArray
 
 if TYPE_CHECKING:
@@ -37,7 +38,11 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
             remedy = "If the fit has an intercept, pass `jaxlm.add_intercept(X)`."
         raise ValueError(f"`X` has shape {X}, but needs rows of {p} columns. {remedy}")
     try:
-        return (*jnp.broadcast_shapes(tuple(batch), X[:-2]), X[-2], *responses)
+        return (
+            *(jnp.broadcast_shapes(batch, X[:-2]) if batch else X[:-2]),
+            X[-2],
+            *responses,
+        )
     except ValueError:
         raise ValueError(
             f"`X` has shape {X}, but the fit's batch has shape {tuple(batch)}. Pass rows "
@@ -47,10 +52,9 @@ def prediction_shape(coef: Shape, many: bool, X: Shape) -> Shape:
 
 def linear(fit: Estimates, X: Float[Array, "*batch m p"]) -> tuple[Array, Array]:
     """`X @ coef`, or NaN for a row that the fitted design cannot estimate; and `X`."""
-    return jnp.where(inestimable(fit.design, X), jnp.nan, matvec(X, fit.response.coef)), X
+    return replace(inestimable(fit.design, X), np.nan, matvec(X, fit.response.coef)), X
 
 
-@partial(jax.jit, static_argnames=("many", "linearise"))
 def predict(
     fit: Estimates, X: Float[Array, "*batch m p"], *, many: bool, linearise: Linearise
 ) -> Float[Array, "*batch m"] | Float[Array, "*batch m q"]:
@@ -58,14 +62,12 @@ def predict(
     return values.mT if many else values
 
 
-@partial(jax.jit, static_argnames=("many", "linearise"))
 def residuals(
     fit: Estimates, X: Array, y: Array, *, many: bool, linearise: Linearise
 ) -> Array:
     return fit.cast(y) - predict(fit, X, many=many, linearise=linearise)
 
 
-@partial(jax.jit, static_argnames=("many", "linearise"))
 def interval(
     fit: Estimates,
     X: Float[Array, "*batch m p"],
@@ -74,16 +76,30 @@ def interval(
     *,
     many: bool,
     linearise: Linearise,
+    simultaneous: bool = False,
 ) -> Array:
     """Bounds for new responses, with `weights` laid out like them, or for the mean."""
     values, jacobian = linearise(fit, fit.cast(X)[..., None, :, :] if many else fit.cast(X))
-    rows = Contrasts.of(fit, jacobian)._replace(estimate=values)
+    xp, rows = fit.xp, Contrasts.of(fit, jacobian)._replace(estimate=values)
     if weights is not None:
-        weights = fit.cast(jnp.atleast_2d(weights).mT if many else weights)
-        noise = fit.harmless()[0].sigma[..., None] / jnp.sqrt(weights)
-        rows = rows._replace(stderr=jnp.hypot(rows.stderr, noise))
-    bounds = rows.bounds(fit.cast(log_alpha))
+        weights = fit.cast(xp.atleast_2d(weights).mT if many else weights)
+        noise = fit.harmless()[0].sigma[..., None] / xp.sqrt(weights)
+        rows = rows._replace(stderr=xp.hypot(rows.stderr, noise))
+    if simultaneous:
+        # Working and Hotelling's band is the projection of the region for all coefficients.
+        rank = fit.cast(xp.maximum(fit.rank, 1))[..., None]
+        f = quantiles.critical_value(fit.cast(log_alpha), rank, rows.df)
+        critical = xp.sqrt(rank * f)
+        if fit.sandwich:
+            # With too few clusters for a joint test, there is no such region.
+            critical = nan_where(rank > rows.df, critical)
+    else:
+        critical = quantiles.critical_t(fit.cast(log_alpha), rows.df)
+    bounds = rows.bounds(critical)
     return bounds.swapaxes(-2, -3) if many else bounds
+
+
+band = partial(interval, simultaneous=True)
 
 
 def read_weights(weights: ArrayLike, shape: Shape, many: bool) -> AnyArray:

@@ -1,6 +1,4 @@
-"""The numbers of a summary, from one program: each would have its cost in compiling."""
-
-from functools import partial
+"""The numbers of a summary."""
 
 import jax
 import numpy as np
@@ -8,7 +6,7 @@ import numpy as np
 from jaxlm._display.summary import Overall, Table
 from jaxlm._model import hypotheses, statistics
 from jaxlm._model.estimates import Estimates
-from jaxlm._runtime import brief, calls
+from jaxlm._runtime import calls
 
 
 def report(fit: Estimates, tested: bool = True) -> tuple[Table, Overall | None]:
@@ -19,8 +17,6 @@ def report(fit: Estimates, tested: bool = True) -> tuple[Table, Overall | None]:
     return table, jax.tree.map(float, overall)
 
 
-@brief.one_kernel
-@partial(jax.jit, static_argnames="tested")
 def _report(fit: Estimates, *, tested: bool) -> tuple[Table, Overall | None]:
     computed = (getattr(statistics, name)(fit) for name in Table._fields[1:])
     table = Table(fit.response.coef, *computed)  # pyright: ignore[reportArgumentType]

@@ -24,6 +24,7 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._model import (
     constraints,
     contrasts,
+    delta,
     hypotheses,
     indexing,
     prediction,
@@ -61,7 +62,7 @@ class Fit(Attributes):
 
     def t_test(
         self,
-        c: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | None = None,
+        c: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"] | Callable | None = None,
         value: ArrayLike = 0,
         *,
         alternative: Alternative = "two-sided",
@@ -70,6 +71,8 @@ class Fit(Attributes):
 
         Args:
             c: A contrast, or several, each tested alone. By default, each coefficient.
+                Or a JAX function of one fit's coefficients that gives a number or a
+                vector, whose standard errors then come from the delta method.
             value: The null value: one, or one for each contrast or fit.
             alternative: On which side of `value` to look for `c @ beta`.
 
@@ -83,7 +86,16 @@ class Fit(Attributes):
             TTest
              estimate stderr statistic df pvalue log_pvalue
                   1.1 0.5196     1.155  2 0.1838     -1.694
+            >>> print(fit.t_test(lambda coef: -coef[0] / coef[1]).stderr.round(4))
+            1.2935
         """
+        if callable(c):
+            checks.check_choice("alternative", alternative, arguments.ALTERNATIVES)
+            values, jacobians = delta.linearise(c, self._estimates)
+            value = arguments.read_values("value", value, values.shape, "estimate")
+            return self._call(
+                delta.tests, values, jacobians, value, alternative=alternative
+            )
         return self._test_each(c, value, None, alternative)
 
     def z_test(
@@ -240,6 +252,7 @@ class Fit(Attributes):
         kind: Literal["prediction", "confidence"] = "prediction",
         level: float = 0.95,
         weights: ArrayLike | None = None,
+        simultaneous: bool = False,
     ) -> Float[Array, "*batch m 2"] | Float[Array, "*batch m q 2"]:
         """Intervals at each row of `X`, for a new response or for its mean.
 
@@ -249,6 +262,8 @@ class Fit(Attributes):
             level: The chance that each interval covers its target.
             weights: Inverse variances of the new responses, per row or laid out like
                 the predictions. A weighted fit needs them for `"prediction"`.
+            simultaneous: With `kind="confidence"`, Working and Hotelling's band, which
+                covers the mean at all possible rows at once with chance `level`.
 
         Returns:
             Laid out like `predict(X)`, with lower and upper bounds on a last axis.
@@ -259,6 +274,11 @@ class Fit(Attributes):
             [[-0.623, 11.623]]
         """
         checks.check_choice("kind", kind, ("prediction", "confidence"))
+        if simultaneous and kind == "prediction":
+            raise ValueError(
+                "`simultaneous` is true, but no band covers all new responses at once. "
+                'Pass kind="confidence" for a band around the mean.'
+            )
         check_same_rows(X=X, weights=weights)
         check_columns("weights", weights, self._kind.responses, "the fit")
         rows, shape = self._read_rows(X)
@@ -269,7 +289,8 @@ class Fit(Attributes):
         )
         noise = weights if kind == "prediction" else None
         log_alpha = arguments.read_level(level)
-        bounds = self._at_rows(prediction.interval, rows, noise, log_alpha)
+        method = prediction.band if simultaneous else prediction.interval
+        bounds = self._at_rows(method, rows, noise, log_alpha)
         return (
             with_index(bounds, X, columns=("lower", "upper")) if len(shape) == 1 else bounds
         )
@@ -352,9 +373,10 @@ class Fit(Attributes):
     def _call[T](
         self, method: Callable[..., T], *arrays: AnyArray | None, **options: Any
     ) -> T:
-        dtype = self.coef.dtype
-        copies = precision.cast(arrays, dtype)
-        return calls.run(method, dtype, self._estimates, *copies, **options)
+        dtype = self._estimates.dtype
+        return calls.run(
+            method, dtype, self._estimates, *precision.cast(arrays, dtype), **options
+        )
 
     def _with(self, estimates: Estimates, **changes: Any) -> "Fit":
         return dataclasses.replace(self, _estimates=estimates, **changes)

@@ -1,6 +1,6 @@
 """`lax`'s loops and branches, for use on NumPy arrays and inside `shard_map` too.
 
-On NumPy arrays, `while_loop` and `cond` run as plain Python and compile nothing.
+On NumPy arrays, `while_loop`, `fori_loop` and `cond` are plain Python and compile nothing.
 
 Inside `shard_map`, a value's type says along which mesh axes it varies. A loop's start,
 or a branch that returns a constant, must be given the type of what the other side computes.
@@ -26,6 +26,10 @@ def while_loop[T](go_on: Callable[[T], Array], step: Callable[[T], T], start: T)
 
 
 def fori_loop[T](first: Any, end: Any, step: Callable[[Array, T], T], start: T) -> T:
+    while namespace(first, end, start) is np:
+        if first >= end:
+            return start
+        first, start = first + 1, step(first, start)
     if not _is_manual():
         return lax.fori_loop(first, end, step, start)
     (_, start), both = _settled(lambda s: (s[0], step(*s)), (first + 0 * end, start))

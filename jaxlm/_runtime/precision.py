@@ -1,14 +1,13 @@
-"""Choosing the precision of a call, and copying its arguments to that."""
+"""Choosing the precision of a call, and converting its arguments to that."""
 
 import math
+from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from jaxlm._runtime import brief
 from jaxlm._runtime.namespace import AnyArray, is_traced
 
 # XLA's CPU runtime reads a NumPy array in place only if it starts on such a boundary.
@@ -38,21 +37,19 @@ def working_dtype(
 
 
 def cast[T](arrays: T, dtype: DTypeLike) -> T:
-    """NumPy arrays as private copies of this type. Compiled code casts JAX arrays.
+    """NumPy arrays in this type. JAX arrays are cast by the function that gets them."""
+    return jax.tree.map(
+        lambda a: a.astype(dtype, copy=False) if isinstance(a, np.ndarray) else a, arrays
+    )
 
-    JAX computes in the background, so it must not read memory that the caller can change.
-    """
 
-    def private(array: AnyArray) -> AnyArray:
-        if not isinstance(array, np.ndarray):
-            return array
-        if array.size <= brief.MOST_VALUES:
-            return array.astype(dtype, "C")
-        copy = aligned(array.shape, dtype)
-        copy[...] = array
-        return copy
-
-    return jax.tree.map(private, arrays)
+def private(array: Any) -> Any:
+    """A copy of a NumPy array: JAX may read it after the caller has changed it."""
+    if not isinstance(array, np.ndarray):
+        return array
+    copy = aligned(array.shape, array.dtype)
+    copy[...] = array
+    return copy
 
 
 def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -1,11 +1,9 @@
 """Arguments that are sharded over several devices."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax import Array, P
 from jax.sharding import NamedSharding
 
@@ -96,45 +94,24 @@ def check_axis_name(axis_name: Axes, clusters: object) -> tuple[Any, ...]:
     return names
 
 
-def automatic(function: Callable[..., Any], args: Any, options: dict[str, Any]) -> Any:
-    """A compiled `function`, with explicit mesh axes left to the compiler.
+class Explicit(NamedTuple):
+    """How some arguments are split over the explicit axes of a mesh."""
 
-    Its results are sharded on their leading axes like the argument that they match best.
-    """
-    found = [(a.shape, s) for a in jax.tree.leaves(args) if (s := sharding_of(a))]
-    found = [(shape, s) for shape, s in found if s.mesh.explicit_axes]
-    if not found:
-        return function(*args, **options)
-    arrays = tuple(map(_is_data, args))
-    fixed = tuple(
-        None if is_array else arg for arg, is_array in zip(args, arrays, strict=True)
-    )
-    specs = tuple(dict.fromkeys((shape, s.spec) for shape, s in found))
-    given = [arg if is_array else None for arg, is_array in zip(args, arrays, strict=True)]
-    return _automatic(
-        function,
-        fixed,
-        tuple(options.items()),
-        found[0][1].mesh.abstract_mesh,
-        specs,
-        *given,
-    )
+    mesh: Any
+    specs: tuple[tuple[tuple[int, ...], P], ...]
 
+    def automatic[T](self, function: Callable[..., T], args: Any) -> T:
+        """`function(*args)`, with the axes left to the compiler."""
 
-@partial(jax.jit, static_argnums=range(5))
-def _automatic(
-    function: Callable[..., Any],
-    fixed: Any,
-    options: Any,
-    mesh: Any,
-    specs: Any,
-    *given: Any,
-) -> Any:
-    def call(*given: Any) -> Any:
-        args = (b if a is None else a for a, b in zip(given, fixed, strict=True))
-        return function(*args, **dict(options))
+        def placed(shardings: Any) -> Callable[..., T]:
+            return jax.sharding.auto_axes(function, out_sharding=shardings)
 
-    def place(result: Array) -> NamedSharding:
+        whole = jax.eval_shape(placed(NamedSharding(self.mesh, P())), *args)
+        return placed(jax.tree.map(self._place, whole))(*args)
+
+    def _place(self, result: Array) -> NamedSharding:
+        """A result's leading axes are split like those of the argument it matches best."""
+
         def matching(shape: tuple[int, ...], spec: P) -> list[Axes]:
             axes = []
             for ours, theirs, names in zip(result.shape, shape, spec, strict=False):
@@ -144,22 +121,17 @@ def _automatic(
             return axes
 
         best = max(
-            (matching(*each) for each in specs), key=lambda axes: sum(map(bool, axes))
+            (matching(*each) for each in self.specs), key=lambda axes: sum(map(bool, axes))
         )
-        return NamedSharding(mesh, _only(P(*best), mesh.explicit_axes))
-
-    whole = jax.eval_shape(
-        jax.sharding.auto_axes(call, out_sharding=NamedSharding(mesh, P())), *given
-    )
-    return jax.sharding.auto_axes(call, out_sharding=jax.tree.map(place, whole))(*given)
+        return NamedSharding(self.mesh, _only(P(*best), self.mesh.explicit_axes))
 
 
-def _is_data(argument: Any) -> bool:
-    """Any other argument is static."""
-    leaves = jax.tree.leaves(argument)
-    return isinstance(argument, int | float) or any(
-        isinstance(a, Array | np.ndarray) for a in leaves
-    )
+def explicit(arrays: list[Any]) -> Explicit | None:
+    found = [(a.shape, s) for a in arrays if (s := sharding_of(a)) and s.mesh.explicit_axes]
+    if not found:
+        return None
+    specs = tuple(dict.fromkeys((shape, s.spec) for shape, s in found))
+    return Explicit(found[0][1].mesh.abstract_mesh, specs)
 
 
 def gathered(tree: Any) -> Any:
