@@ -1,6 +1,7 @@
 import gc
 
 import jax
+import numpy as np
 import pytest
 
 import jaxlm
@@ -36,3 +37,20 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield names
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def _fit_in_plain_jax(X, y, *, weights=None, **options):
+    # A program for export holds no callback, so it is the one that a GPU runs.
+    def fit(X, y, weights):
+        return jax.tree.leaves(jaxlm.fit(X, y, weights=weights, **options))
+
+    structure = jax.tree.structure(jaxlm.fit(X, y, weights=weights, **options))
+    with jax.enable_x64(True):
+        fields = jax.export.export(jax.jit(fit))(X, y, weights).call(X, y, weights)
+        return structure.unflatten(map(np.asarray, fields))
+
+
+@pytest.fixture(params=["host", "plain JAX"])
+def fit_by(request):
+    """`jaxlm.fit` of NumPy arrays, by each back end."""
+    return jaxlm.fit if request.param == "host" else _fit_in_plain_jax

@@ -102,3 +102,8 @@ def differences(function, h):
         )
 
     return jacobian
+
+
+def parabola(coef, x):
+    """The mean in the stored nonlinear fits, which name it."""
+    return (coef[0] * x + coef[1]) * x + coef[2]

@@ -29,21 +29,25 @@ def inflation(fit: Estimates, intercept: bool) -> np.ndarray:
     """`jaxlm.vif` of the weighted design, but for the intercept."""
     design = fit.design
     # The rows of the factor below the intercept's hold the centred columns.
-    centred = np.linalg.inv(_inverse_factor(fit))[..., int(intercept) :, :]
+    centred = np.linalg.qr(np.linalg.inv(_inverse_factor(fit)), mode="r")[
+        ..., int(intercept) :, :
+    ]
     factors = ((centred * design.unit_stderr[..., None, :]) ** 2).sum(-2)
     factors = np.where(fitting.dependent(design), np.inf, factors)
     return np.broadcast_to(factors, fit.response.coef.shape)[..., int(intercept) :]
 
 
 def _inverse_factor(fit: Estimates) -> np.ndarray:
-    """`inv(R)`, with the identity for aliased columns."""
+    """`inv(R)`, up to a rotation, with the identity for aliased columns."""
     aliased = fit.design.aliased[..., None, :]
     return np.where(aliased, np.eye(aliased.shape[-1]), fit.design.basis)
 
 
 def _sequential(model: Regression) -> Any:
     fit, design = model.estimates, model.sample.rows.design
-    effects = np.linalg.solve(_inverse_factor(fit), fit.response.coef[..., None])[..., 0]
+    inverse = _inverse_factor(fit)
+    rotation = np.linalg.qr(np.linalg.inv(inverse)).Q
+    effects = (rotation.mT @ np.linalg.solve(inverse, fit.response.coef[..., None]))[..., 0]
     effects[np.abs(effects) <= fit.response.rounding[..., None]] = 0
     first = int(model.sample.formula.intercept)
     owner = np.repeat(np.arange(len(design.terms)), design.widths)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlm._formula.sample import Rows, Sample
-from jaxlm._linalg.rows import Data
-from jaxlm._linalg.triangles import Triangle
+from jaxlm._linalg import host
+from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._many import blocks, groups, streams
 from jaxlm._many.partition import Block, Partition
 from jaxlm._model import diagnostics
@@ -22,7 +21,7 @@ from jaxlm._model.job import Job
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
-from jaxlm._runtime import calls, precision
+from jaxlm._runtime import calls
 from jaxlm._runtime.pipeline import overlap, progress
 
 _DOUBLE = np.dtype(np.float64)
@@ -93,19 +92,20 @@ def influence(sample: Sample, fit: Estimates) -> Influence:
 def _pooled(sample: Sample) -> Estimates:
     """One fit of all the rows. The model matrix never exists whole."""
     n, p = len(sample.y), len(sample.rows.design.names)
-    Y = sample.y.reshape(n, -1)
+    Y = sample.y.reshape(n, -1).astype(_DOUBLE, copy=False)
     most = streams.block_rows(p, Y.shape[1])
 
     def reduce(start: int) -> Triangle:
-        rows, size = slice(start, start + most), streams.padded_rows(n - start, most)
-        X, pad = precision.aligned((p, size), _DOUBLE), partial(blocks.padded, size=size)
-        sample.rows.design.fill(X[:, : n - start], sample.rows.values, rows)
-        block = Data(X.T, pad(Y[rows]), pad(sample.weights[rows, None]))
-        return streams.reduce(block, n - start)
+        rows, X = slice(start, start + most), np.empty((p, min(n - start, most)))
+        sample.rows.design.fill(X, sample.rows.values, rows)
+        weights = sample.weights[rows, None].astype(_DOUBLE, copy=False)
+        return host.reduce(
+            Data(X.T, Y[rows], None if (weights == 1).all() else weights), False
+        )
 
     starts = range(0, n, most)
     triangle = streams.merge_all(progress(overlap(reduce, starts), "rows", len(starts)))
-    solution = blocks.solve(triangle, _DOUBLE, sample.formula.intercept)
+    solution = host.solve_triangles(triangle, sample.formula.intercept)
     return Layout(0, sample.y.ndim == 2, False).estimates(solution)
 
 

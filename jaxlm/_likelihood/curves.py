@@ -7,10 +7,10 @@ from jax import Array, lax
 
 from jaxlm._likelihood.functions import Versioned
 from jaxlm._likelihood.means import Dataset, Model, linearise
-from jaxlm._linalg import derivatives, engine, tuning
-from jaxlm._linalg.rows import Data
+from jaxlm._linalg import derivatives, engine
 from jaxlm._linalg.small import matmul, nonzero
-from jaxlm._linalg.solution import ResponseSolution
+from jaxlm._linalg.solution import ResponseSolution, Solution
+from jaxlm._linalg.triangle import Data
 from jaxlm._model.estimates import Estimates, nan_where
 from jaxlm._optimize import implicit, marquardt
 from jaxlm._runtime import control
@@ -43,7 +43,7 @@ def fit_curve(
             jnp.where(held[None], 0, jacobian), (dataset.y - values)[:, None], weights
         )
 
-    solution = engine.solve(rows(end.coef, *given), False, tuning.default())
+    solution = engine.solve(rows(end.coef, *given))
     design = solution[0]
     # Row j is the way in which all coefficients move with the j-th.
     directions = matmul(design.root / nonzero(design.unit_stderr)[:, None], design.root.T)
@@ -85,11 +85,13 @@ def fit_curve(
     unusable = ~jnp.isfinite(dataset.weigh(dataset.X.sum(-1) + dataset.y)).all()
     coef = nan_where(jnp.broadcast_to(unusable & ~converged, init.shape), fit.response.coef)
     rss = nan_where(~converged, fit.response.rss)
-    return fit._replace(response=fit.response._replace(coef=coef, rss=rss))
+    return fit._replace(
+        response=fit.response._replace(coef=coef, pivoted_coef=coef, rss=rss)
+    )
 
 
 def _estimates(
-    coef: Array, linear: engine.Solution, dataset: Dataset, rounding: Array
+    coef: Array, linear: Solution, dataset: Dataset, rounding: Array
 ) -> Estimates:
     """The model's estimates, from the `linear` fit of its residuals to its Jacobian."""
     (design, response), weights = linear, dataset.each_weight
@@ -105,5 +107,5 @@ def _estimates(
     # As if there were a constant column, which takes R-squared about the mean.
     return Estimates(
         design._replace(constant=jnp.arange(len(coef)) == 0),
-        ResponseSolution(coef, scale, rss, centred - rss, centred > floor, rounding),
+        ResponseSolution(coef, scale, rss, centred - rss, centred > floor, rounding, coef),
     )

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlm import stored
 from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_columns
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.libraries import column_names
 from jaxlm._likelihood.curves import fit_curve
-from jaxlm._likelihood.functions import Versioned
+from jaxlm._likelihood.functions import Static, Versioned
 from jaxlm._likelihood.means import Mean, Model, Problem
 from jaxlm._linalg.batches import over_batch
 from jaxlm._model import prediction
@@ -110,6 +111,16 @@ class NonlinearFit(Fit):
         """The coefficients do not belong to the columns of `X`."""
         return ()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        function, *shape = self._model
+        model = (function and function.value), *shape
+        return stored.store("nonlinear", self._estimates, self._kind, model=model)
+
+    @classmethod
+    def _restored(cls, estimates: Estimates, kind: Kind, **more: Any) -> Fit:
+        function, *shape = more["model"]
+        return cls(estimates, kind, Model(Static(function), *shape))
+
     def constrain(self, A: ArrayLike, b: ArrayLike = 0) -> NoReturn:
         raise _needs_another_fit("constrain")
 
@@ -184,7 +195,7 @@ def _read_bounds(bounds: Any, init: AnyArray, problem: Problem) -> list[AnyArray
             f"`bounds` at {list(where)} run {limit}. Pass `(lower, upper)` in that order, "
             "with `np.inf` for no bound."
             if wrong.any()
-            else f"`init` at {list(where)} is {start[where]}, outside its `bounds` {limit}. "
-            "Start within them."
+            else f"`init` at {list(where)} is {start[where]}, outside its `bounds` "
+            f"{limit}. Start within them."
         )
     return limits

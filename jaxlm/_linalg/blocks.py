@@ -55,7 +55,7 @@ def blockwise[T](
 
     def within(budget: int) -> Callable[[Any], T]:
         most = budget * length // total
-        return lambda fixed: _in_a_loop(function, fixed, axis, length, most)
+        return lambda fixed: in_a_loop(function, fixed, axis, length, most)
 
     values = lax.platform_dependent(
         lax.stop_gradient(arguments),
@@ -88,9 +88,10 @@ def _on_numpy[T](
     return whole
 
 
-def _in_a_loop[T](
+def in_a_loop[T](
     function: Callable[..., T], arguments: Any, axis: int, length: int, most: int
 ) -> T:
+    """`function` of JAX arrays, for at `most` so many of the `length` on `axis` at once."""
     count, size = even_split(length, most)
     if count == 1:
         return function(*arguments)

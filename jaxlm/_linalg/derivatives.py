@@ -16,11 +16,10 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxlm._linalg import engine
-from jaxlm._linalg.engine import Solution
 from jaxlm._linalg.grafts import graft, nan_if_used
-from jaxlm._linalg.rows import Data, across
-from jaxlm._linalg.small import einsum, finite, matmul, nonzero, row_sum
-from jaxlm._linalg.tuning import Tuning
+from jaxlm._linalg.small import across, einsum, finite, matmul, nonzero, row_sum
+from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
+from jaxlm._linalg.triangle import Data
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -32,13 +31,14 @@ _Smooth = tuple[Array, ...]
 _Axes = tuple[Any, ...]
 
 
-def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
+def solve(data: Data, drop: bool, row_axes: _Axes = ()) -> Solution:
     """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
-    return attach(
-        data, engine.solve(lax.stop_gradient(data), drop, tuning), drop, tuning.row_axes
-    )
+    solution = engine.solve(lax.stop_gradient(data), drop, row_axes)
+    both = (attach(data, one, drop, row_axes) for one in (solution, pivoted(solution)))
+    return with_pivoted(*both)
 
 
+@partial(jax.jit, static_argnames=("drop", "row_axes"))
 def attach(data: Data, solution: Solution, drop: bool, row_axes: _Axes = ()) -> Solution:
     """The `solution` of `data`, which has no derivatives, with them."""
     return _replace(
@@ -123,7 +123,10 @@ def _tangents(
             basis.mT, matmul(einsum("...ni,...nj->...ij", dX, w * X if gaps else X), basis)
         )
         grams.append(half + half.mT)
-    rss = [2 * r * a for a in dr]
+    # Rounding in `coef` leaves a part of the fit in `r`, which large coefficients magnify.
+    stray = matmul(matmul(across(row_axes, _against(X, w * r)), root), root.mT)
+    clean = r - lax.stop_gradient(jnp.where(usable, _times(X, finite(stray)), 0))
+    rss = [2 * clean * a for a in dr]
     if dw is not None:
         dw, z = jnp.where(rows, dw, 0), einsum("...np,...pi->...ni", X, basis)
         dr, rss, total = [*dr, dw * r], [*rss, dw * r * r], [*total, dw * y * y]

@@ -1,134 +1,172 @@
-"""Least squares for a batch: cuts it into blocks, and folds `vmap` into the batch."""
+"""The one operation under every fit: from rows to their triangle, or on to its solution.
 
-import dataclasses
-import math
-from functools import partial
+NumPy arrays go straight to the `host` back end. For JAX arrays the operation is a
+primitive, which chooses its back end when the program is compiled for a device. It has no
+derivatives: see `derivatives`.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
-from jax.custom_batching import custom_vmap
+import numpy as np
+from jax import Array, lax
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import JaxprEqn, Primitive
+from jax.interpreters import batching, mlir, partial_eval
 
-from jaxlm._linalg import cholesky_qr, many_responses
-from jaxlm._linalg.columns import Origin
-from jaxlm._linalg.loops import easy_first, even_split, in_blocks
-from jaxlm._linalg.rows import Data, Rows
-from jaxlm._linalg.solution import (
-    DesignSolution,
-    ResponseSolution,
-    finish_design,
-    finish_riders,
-)
-from jaxlm._linalg.tuning import Tuning
+from jaxlm._linalg import gram_schmidt, host, householder, portable
+from jaxlm._linalg.solution import DesignSolution, ResponseSolution, Solution, layout
+from jaxlm._linalg.triangle import Data, Triangle
+from jaxlm._runtime import control
+from jaxlm._runtime.namespace import namespace, standard_promotion
 
-Solution = tuple[DesignSolution, ResponseSolution]
-
-# Two readings can mend an origin's scale, and three more its offset.
-_MOST_ATTEMPTS = 8
-# The small algebra is vectorised over the datasets of a block, this many at a time.
-_LANES = 8
+_DESIGN_FIELDS = len(DesignSolution._fields)
+_SOLUTION_FIELDS = _DESIGN_FIELDS + len(ResponseSolution._fields)
 
 
-def solve(data: Data, drop: bool, tuning: Tuning) -> Solution:
-    """Solve every problem in `data`. Not differentiable: see `derivatives`.
+def solve(data: Data, drop: bool = False, row_axes: tuple[Hashable, ...] = ()) -> Solution:
+    """Solve every problem in `data`.
 
     Args:
-        data: Designs, responses and weights.
+        data: Designs, responses and weights, all of one type of float.
         drop: Whether rows that hold NaN are left out.
-        tuning: Sizes for the device.
+        row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
 
     Returns:
         Arrays that start with the batch axes, then for responses an axis of `q`.
     """
-    # Plain vmap would run every branch for every dataset, and in one large block.
-    solver = custom_vmap(partial(_solve_any_size, drop=drop, tuning=tuning))
-
-    @solver.def_vmap
-    def _(size: int, mapped: list[Data], data: Data) -> tuple[Solution, Solution]:
-        (is_mapped,) = mapped
-        shared = not (is_mapped.X or is_mapped.weights or drop)
-        if shared:
-            design, responses = _solve_as_responses(data, tuning)
-        else:
-            data = jax.tree.map(lambda a, m: a if m else a[None], data, is_mapped)
-            design, responses = solve(data, drop, tuning)
-        return (design, responses), (
-            jax.tree.map(lambda _: not shared, design),
-            jax.tree.map(lambda _: True, responses),
-        )
-
-    return solver(data)
+    if namespace(data) is np:
+        return host.solve(data, drop)
+    if not row_axes:
+        return _solution(_bind(data, drop, True, range(_SOLUTION_FIELDS)))
+    own = _bind(data, drop, False, range(len(Triangle._fields)))
+    parts = lax.all_gather(own, row_axes, axis=len(data.batch), to="invarying")
+    return gram_schmidt.solve(householder.merge(Triangle(*parts)))
 
 
-def are_few(p: int, q: int) -> bool:
-    """Whether responses ride along in the design's own product, as further columns."""
-    return q <= max(4, p)
-
-
-def _solve_as_responses(data: Data, tuning: Tuning) -> Solution:
-    """Solve for `Y` mapped over its first axis, factoring the design once."""
-    size, *batch, n, q = data.Y.shape
-    Y = jnp.moveaxis(data.Y, 0, -2).reshape(*batch, n, size * q)
-    design, responses = solve(data._replace(Y=Y), False, tuning)
-    axis = len(batch)
-
-    def unfold(a: Array) -> Array:
-        shape = (*a.shape[:axis], size, q, *a.shape[axis + 1 :])
-        return jnp.moveaxis(a.reshape(shape), axis, 0)
-
-    return design, jax.tree.map(unfold, responses)
-
-
-def _solve_any_size(data: Data, drop: bool, tuning: Tuning) -> Solution:
-    """Give each empty axis one entry of zeros, solve, and take it out again."""
-    batch, (n, p), q = data.batch, data.X.shape[-2:], data.Y.shape[-1]
-    if n == 0:
-        data = data._replace(weights=jnp.zeros((*batch, 0, 1), data.X.dtype))
-    filled = jax.tree.map(lambda a: jnp.pad(a, [(0, int(s == 0)) for s in a.shape]), data)
-    design, responses = _solve_in_blocks(filled, drop, tuning)
-
-    def trim(a: Array, *leading: int) -> Array:
-        shape = (*leading, p, p)[: len(filled.batch) + a.ndim - 1]
-        a = a.reshape(*filled.batch, *a.shape[1:])
-        return a[tuple(slice(size) for size in shape)]
-
-    return (
-        jax.tree.map(lambda a: trim(a, *batch), design),
-        jax.tree.map(lambda a: trim(a, *batch, q), responses),
+def _solution(fields: Sequence[Any]) -> Solution:
+    return DesignSolution(*fields[:_DESIGN_FIELDS]), ResponseSolution(
+        *fields[_DESIGN_FIELDS:]
     )
 
 
-def _solve_in_blocks(data: Data, drop: bool, tuning: Tuning) -> Solution:
-    (n, p), q = data.X.shape[-2:], data.Y.shape[-1]
-    few = are_few(p, q)
-    riders = q if few else 1
-    view = Rows(data, drop, tuning, jnp.zeros(1, jnp.int32), q)
-    q_at_once = q if few else max(view.budget // (n + 2 * p), 4 * p, 64)
-    view = dataclasses.replace(view, q=min(q, q_at_once))
+def _bind(data: Data, drop: bool, solving: bool, wanted: Sequence[int]) -> list[Array]:
+    """The `wanted` fields of the solution if `solving`, or else of the triangle."""
+    arrays = jax.tree.leaves(data)
+    arrays = control.varying_like(arrays, arrays)
+    return _least_squares.bind(*arrays, drop=drop, solving=solving, wanted=tuple(wanted))
 
-    def solve_block(
-        members: Array, origin: Origin, attempt: Array
-    ) -> tuple[Solution, Array, Origin]:
-        rows = dataclasses.replace(view, members=members, q=riders)
-        origin = jax.tree.map(partial(jnp.where, attempt > 1), origin, Origin.guess(rows))
-        factored = cholesky_qr.factor(rows, origin, thorough=attempt > 0)
 
-        def solve_responses(first: Array, count: int) -> ResponseSolution:
-            some = dataclasses.replace(rows, q=count, first_response=first)
-            return many_responses.solve(some, factored)
-
-        responses = (
-            finish_riders(factored)
-            if few
-            else in_blocks(solve_responses, q, q_at_once, axis=1)
+def _types(*arrays: Any, solving: bool, wanted: tuple[int, ...], **_: Any) -> list[Any]:
+    X, Y, *_others = arrays
+    batch = jnp.broadcast_shapes(*(a.shape[:-2] for a in arrays))
+    p, q = X.shape[-1], Y.shape[-1]
+    if solving:
+        design, response = layout(X.dtype, p, q)
+        fields = design + response
+    else:
+        fields = [(shape, X.dtype) for shape in Triangle.shapes(p, q)[:-1]] + [
+            ((), np.int32)
+        ]
+    return [
+        X.update(
+            shape=(*batch, *shape),
+            dtype=np.dtype(dtype),
+            weak_type=False,
+            sharding=X.sharding.update(spec=jax.P()),
         )
-        solution = finish_design(factored, *rows.count()), responses
-        return solution, factored.unfinished, factored.better
+        for shape, dtype in (fields[i] for i in wanted)
+    ]
 
-    # The small matrices of a dataset take about as much room as 2p of its rows.
-    total = math.prod(data.batch)
-    _, size = even_split(total, view.capacity // (n + 2 * p))
-    if _LANES <= size < total:
-        size = min(round(size / _LANES) * _LANES, total)
-    blank = jnp.zeros((p + riders + 1, size), data.X.dtype)
-    return easy_first(solve_block, total, size, Origin(blank, blank), _MOST_ATTEMPTS)
+
+@standard_promotion()
+def _in_plain_jax(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> list[Array]:
+    results = (portable.solve if solving else portable.reduce)(Data(*arrays), drop)
+    fields, types = (
+        jax.tree.leaves(results),
+        _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted),
+    )
+    return [fields[i].astype(kind.dtype) for i, kind in zip(wanted, types, strict=True)]
+
+
+def _on_the_host(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> list[Array]:
+    def fill(_: object, results: Any, *buffers: Any) -> None:
+        data = Data(*map(np.asarray, buffers))
+        out = dict(zip(wanted, map(np.asarray, results), strict=True))
+        with np.errstate(all="ignore"):
+            if solving:
+                host.solve(
+                    data, drop, out=_solution([*map(out.get, range(_SOLUTION_FIELDS))])
+                )
+            else:
+                triangle = host.reduce(data, drop)
+                for i, array in out.items():
+                    array[...] = triangle[i]
+
+    types = _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted)
+    shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in types]
+    return buffer_callback(fill, shapes)(*arrays)
+
+
+def _lower_for_cpu(context: Any, *arrays: Any, **options: Any) -> Any:
+    """A callback cannot be exported, and XLA would gather sharded data for it."""
+    module = context.module_context
+    axes = module.axis_context
+    if isinstance(axes, mlir.SPMDAxisContext):
+        partitioned = set(axes.mesh.axis_names) != set(axes.manual_axes)
+    else:
+        partitioned = getattr(axes, "num_devices", 1) > 1
+    plain = module.lowering_parameters.for_export or partitioned
+    return mlir.lower_fun(_in_plain_jax if plain else _on_the_host)(
+        context, *arrays, **options
+    )
+
+
+@standard_promotion()
+def _batch(
+    arrays: Sequence[Array], axes: Sequence[Any], drop: bool, solving: bool, wanted: Any
+) -> tuple[list[Array], list[Any]]:
+    """A mapped axis becomes one more batch axis, or else more responses to one design."""
+    pairs = zip(arrays, axes, strict=True)
+    if drop or not solving or any(axis is not None for axis in axes[::2]):
+        data = Data(
+            *(a[None] if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)
+        )
+        return _bind(data, drop, solving, wanted), [0] * len(wanted)
+    Y = jnp.moveaxis(arrays[1], axes[1], -2)
+    *batch, n, size, q = Y.shape
+    data, axis = Data(arrays[0], Y.reshape(*batch, n, size * q), *arrays[2:]), len(batch)
+    results = [
+        a
+        if i < _DESIGN_FIELDS
+        else a.reshape(*a.shape[:axis], size, q, *a.shape[axis + 1 :])
+        for i, a in zip(wanted, _bind(data, drop, solving, wanted), strict=True)
+    ]
+    return results, [None if i < _DESIGN_FIELDS else axis for i in wanted]
+
+
+def _without_unused(used: list[bool], *arguments: Any) -> tuple[list[bool], Any]:
+    """Results that a program never reads are not written."""
+    equation = next(a for a in arguments if isinstance(a, JaxprEqn))
+    if not any(used):
+        return [False] * len(equation.invars), None
+    wanted, results = (
+        [item for item, keep in zip(items, used, strict=True) if keep]
+        for items in (equation.params["wanted"], equation.outvars)
+    )
+    options = {**equation.params, "wanted": tuple(wanted)}
+    return [True] * len(equation.invars), equation.replace(outvars=results, params=options)
+
+
+_least_squares = Primitive("least_squares")
+_least_squares.multiple_results = True
+_least_squares.def_impl(
+    jax.jit(_least_squares.bind, static_argnames=("drop", "solving", "wanted"))
+)
+_least_squares.def_abstract_eval(_types)
+mlir.register_lowering(_least_squares, mlir.lower_fun(_in_plain_jax))
+mlir.register_lowering(_least_squares, _lower_for_cpu, "cpu")
+batching.primitive_batchers[_least_squares] = _batch
+partial_eval.dce_rules[_least_squares] = _without_unused

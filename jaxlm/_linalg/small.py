@@ -1,19 +1,16 @@
-"""Algebra on many small matrices.
-
-In the engine the `k` datasets lie on the last axis, so that every step is a
-whole-vector operation however few the columns. Results have the batch first.
-"""
+"""Algebra on many small matrices, in NumPy or JAX. The batch axes come first."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
@@ -35,36 +32,6 @@ def einsum(spec: str, *operands: Any) -> Any:
     if namespace(*operands) is np:
         return np.einsum(spec, *operands, optimize=max(a.size for a in operands) > _LARGE)
     return jnp.einsum(spec, *operands, precision=lax.Precision.HIGHEST)
-
-
-def product(a: Float[Array, "i j k"], b: Float[Array, "j l k"]) -> Float[Array, "i l k"]:
-    """The matrix product for each dataset."""
-    if b.shape[1] == 1:
-        return total(a * b[:, 0], 1)[:, None]
-    return einsum("ijk,jlk->ilk", a, b)
-
-
-def identity(m: int) -> Bool[Array, "m m 1"]:
-    return _mask(m, "equal")
-
-
-def _mask(m: int, relation: str) -> Bool[Array, "m m 1"]:
-    """Where row and column are in `relation`. A small constant spares XLA a kernel."""
-    index = np.arange(m)
-    return getattr(np if m <= 64 else jnp, relation)(index[:, None, None], index[:, None])
-
-
-def diagonal(a: Float[Array, "m m k"]) -> Float[Array, "m k"]:
-    m = len(a)
-    return lax.slice_in_dim(a.reshape(m * m, -1), 0, m * m, m + 1)
-
-
-def batch_last(a: Array) -> Array:
-    return jnp.moveaxis(a, 0, -1)
-
-
-def batch_first(a: Array) -> Array:
-    return jnp.moveaxis(a, -1, 0)
 
 
 def nonzero(scale: Any) -> Any:
@@ -193,65 +160,22 @@ def matvec(
     return matmul(a, v[..., None])[..., 0]
 
 
-def eliminate(
-    matrix: Float[Array, "rows m k"],
-    p: int,
-    accept: Callable[[Int[Array, ""], Array, Array], Bool[Array, " k"]] | None = None,
-) -> tuple[Float[Array, "rows m k"], Bool[Array, "m k"]]:
-    """Gram-Schmidt on a Gram matrix: clear the first `p` columns from later ones.
-
-    This is Cholesky's factorisation and the inversion of its factor in one loop.
-
-    Args:
-        matrix: A Gram matrix. Any rows below it undergo the same column operations.
-        p: How many columns to use as pivots.
-        accept: Given a column's index, its finished values and its pivot, whether
-            to clear it from the later columns. By default, always.
-
-    Returns:
-        The matrix, whose diagonal holds the squared norm left of each column and
-        whose upper triangle holds the multiples of the earlier columns that were
-        added to it; and which columns were accepted.
-    """
-    height, m, k = matrix.shape
-    rows, columns = np.arange(height)[:, None], np.arange(m)[:, None]
-
-    def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        matrix, accepted = state
-
-        def pivot() -> tuple[Array, Array, Array]:
-            row = lax.dynamic_index_in_dim(matrix, j, 0, keepdims=False)
-            column = lax.dynamic_index_in_dim(matrix, j, 1, keepdims=False)
-            value = lax.dynamic_index_in_dim(row, j, 0, keepdims=False)
-            return row, jnp.where(rows == j, 1, column), value
-
-        use = columns > j
-        if accept is not None:
-            # Or XLA would judge again for each use, and for each row of it.
-            judge = functools.partial(accept, j)
-            ok = lax.optimization_barrier(judge(*lax.optimization_barrier(pivot()[1:])))
-            accepted, use = jnp.where(columns == j, ok, accepted), use & ok
-
-        def factors() -> tuple[Array, Array, Array]:
-            row, column, value = pivot()
-            factor = jnp.where(use, row / jnp.where(use, value, 1), 0)
-            return column, factor, jnp.where(columns > j, -factor, row)
-
-        # This lets XLA update the matrix in place.
-        column, factor, row = lax.optimization_barrier(factors())
-        matrix -= column[:, None] * factor
-        return lax.dynamic_update_index_in_dim(matrix, row, j, 0), accepted
-
-    return control.fori_loop(0, p, step, (matrix, jnp.broadcast_to(columns < p, (m, k))))
-
-
-def unit_upper(a: Float[Array, "m m k"]) -> Float[Array, "m m k"]:
-    """The upper triangle of `a`, with ones on the diagonal."""
-    return jnp.where(_mask(len(a), "less"), a, identity(len(a)))
+def cholesky(gram: Float[Array, "*batch p p"]) -> tuple[Array, Array]:
+    """The lower triangle with `L @ L.T = gram`, and its inverse; NaN if there is none."""
+    if isinstance(gram, np.ndarray):
+        lower, failed = scipy.linalg.get_lapack_funcs("potrf", [gram])(gram, lower=True)
+        invert = scipy.linalg.get_lapack_funcs("trtri", [gram])
+        return (gram * np.nan,) * 2 if failed else (lower, invert(lower, lower=True)[0])
+    lower = lax.linalg.cholesky(gram, symmetrize_input=False)
+    eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
+    return lower, lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
 
 
 def inverse_cholesky(gram: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
-    """`inv(R)`, where `R` is upper triangular and `R.T @ R = gram`. Batch first."""
-    lower = lax.linalg.cholesky(gram, symmetrize_input=False)
-    eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
-    return lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True).mT
+    """`inv(R)`, where `R` is upper triangular and `R.T @ R = gram`."""
+    return cholesky(gram)[1].mT
+
+
+def across[T](row_axes: tuple[Hashable, ...], values: T) -> T:
+    """Inside `shard_map`, add the `values` of the devices that hold a dataset's rows."""
+    return lax.psum(values, row_axes) if row_axes else values

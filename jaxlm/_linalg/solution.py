@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
+import numpy as np
 from jax import Array
 
-from jaxlm._linalg.cholesky_qr import Factored
-from jaxlm._linalg.small import batch_first, replace, total
-from jaxlm._linalg.tolerances import exact_tolerance
+from jaxlm._runtime.namespace import namespace
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -26,6 +25,9 @@ class DesignSolution(NamedTuple):
         nobs: Rows that took part.
         log_weight: Sum of the logarithms of their weights.
         constant: Which columns have one nonzero value in all of them.
+        pivoted_basis: `basis` for a choice of columns that are far from dependent. The
+            solution of least norm needs it. It is nearly always the same choice.
+        pivoted_aliased: `aliased` for that choice.
     """
 
     basis: Float[Array, "*batch p p"]
@@ -34,6 +36,8 @@ class DesignSolution(NamedTuple):
     nobs: Int[Array, "*batch"]
     log_weight: Float[Array, "*batch"]
     constant: Bool[Array, "*batch p"]
+    pivoted_basis: Float[Array, "*batch p p"]
+    pivoted_aliased: Bool[Array, "*batch p"]
 
     @property
     def has_constant(self) -> Bool[Array, "*batch"]:
@@ -41,12 +45,12 @@ class DesignSolution(NamedTuple):
 
     @property
     def rank(self) -> Int[Array, "*batch"]:
-        return (~self.aliased).sum(-1, jnp.int32)
+        return (~self.aliased).sum(-1, np.int32)
 
     @property
     def root(self) -> Float[Array, "*batch p p"]:
         """`basis` without its null vectors."""
-        return replace(self.aliased[..., None, :], 0, self.basis)
+        return namespace(self.basis).where(self.aliased[..., None, :], 0, self.basis)
 
 
 class ResponseSolution(NamedTuple):
@@ -60,6 +64,7 @@ class ResponseSolution(NamedTuple):
             zero if no column is constant; likewise.
         varies: Whether the response differs from row to row by more than rounding.
         rounding: Norm of a residual that rounding alone could leave.
+        pivoted_coef: `coef` for the design's pivoted choice of columns.
     """
 
     coef: Float[Array, "*batch p"]
@@ -68,72 +73,44 @@ class ResponseSolution(NamedTuple):
     explained: Float[Array, "*batch"]
     varies: Bool[Array, "*batch"]
     rounding: Float[Array, "*batch"]
+    pivoted_coef: Float[Array, "*batch p"]
 
 
-def finish_design(
-    factored: Factored, nobs: Int[Array, " k"], log_weight: Float[Array, " k"]
-) -> DesignSolution:
-    """Return to the original columns."""
-    moments, factor = factored.moments, factored.factor
-    p = len(factor.basis)
-    inverse = jnp.where(factored.good, factored.inverse_length[:p], jnp.nan)
-    basis = factored.frame.to_original(factor.basis)
-    root = jnp.where(factor.aliased, 0, basis)
-    unit_stderr = jnp.sqrt(total(root * root, 1)) * inverse
-    # A column of zeros has no size, so any value in it is out of reach.
-    size = jnp.where(
-        moments.uncentred[:p] == 0,
-        float(jnp.finfo(basis.dtype).tiny) ** 0.5,
-        total(jnp.abs(basis)),
-    )
-    basis = jnp.where(factor.aliased, basis / size, basis) * inverse[:, None]
-    constant = moments.constant[:p].T
-    return DesignSolution(
-        batch_first(basis), unit_stderr.T, factor.aliased.T, nobs, log_weight, constant
+type Solution = tuple[DesignSolution, ResponseSolution]
+
+
+def layout(dtype: np.dtype, p: Any, q: Any) -> tuple[list[Any], list[Any]]:
+    """The shape after the batch axes, and the type, of each field of a solution."""
+    square, row, flags = ((p, p), dtype), ((p,), dtype), ((p,), bool)
+    coef, each = ((q, p), dtype), ((q,), dtype)
+    return (
+        [square, row, flags, ((), np.int32), ((), dtype), flags, square, flags],
+        [coef, each, each, each, ((q,), bool), each, coef],
     )
 
 
-def finish_riders(factored: Factored) -> ResponseSolution:
-    """The solutions for the responses that were factored with the design."""
-    moments, factor = factored.moments, factored.factor
-    p = len(factor.basis)
-    coef = -factored.frame.to_original(factor.residual_vectors())[:p]
-    rss = jnp.where(moments.finite[p:], factor.rss, jnp.nan)
-    unit = moments.inverse_length[p:] ** 2
-    sums = moments.centred[p:] * unit, moments.uncentred[p:] * unit, factored.fitted
-    return finish_responses(factored, coef, 1 / factored.inverse_length[p:], rss, *sums)
-
-
-def finish_responses(
-    factored: Factored,
-    coef: Float[Array, "p q k"],
-    scale: Float[Array, "q k"],
-    rss: Float[Array, "q k"],
-    centred: Float[Array, "q k"],
-    uncentred: Float[Array, "q k"],
-    fitted: Float[Array, "q k"],
-) -> ResponseSolution:
-    """Leave unit length, and set sums of squares at rounding level to zero.
-
-    The sums of squares are the response's, then that of its `fitted` values in the frame.
-    """
-    p, tolerance = len(coef), exact_tolerance(coef.dtype)
-    rounding = tolerance * (1 + total(jnp.abs(coef)))
-    good = factored.good & jnp.isfinite(rss + rounding)
-    rss = jnp.where(rss <= rounding**2, 0, rss)
-    varies, constant = centred > tolerance**2, factored.moments.constant[:p].any(0)
-    whole = jnp.where(constant, jnp.where(varies, centred, 0), uncentred)
-    # A small explained sum would lose its digits in the subtraction.
-    direct = (factored.frame.anchor.any(0) == constant) & (2 * rss > whole)
-    explained = jnp.maximum(jnp.where(direct, fitted, whole - rss), 0)
-    explained *= total(1 - factored.factor.aliased.astype(coef.dtype)) > constant
-    # Selecting the zeros keeps them from turning into -0.
-    coef = jnp.where(coef == 0, 0, coef * scale * factored.inverse_length[:p, None])
-    return ResponseSolution(
-        coef=jnp.where(good, coef, jnp.nan).T,
-        scale=scale.T,
-        rss=jnp.where(good, rss, jnp.nan).T,
-        explained=explained.T,
-        varies=varies.T,
-        rounding=(rounding * scale).T,
+def with_pivoted(solution: Solution, other: Solution) -> Solution:
+    """`solution`, whose pivoted choice of columns is that of the `other`."""
+    (design, response), (D, Y) = solution, other
+    return (
+        design._replace(pivoted_basis=D.basis, pivoted_aliased=D.aliased),
+        response._replace(pivoted_coef=Y.coef),
     )
+
+
+def pivoted(solution: Solution) -> Solution:
+    """With the basis and the coefficients of the pivoted choice of columns."""
+    design, response = solution
+    return (
+        design._replace(basis=design.pivoted_basis, aliased=design.pivoted_aliased),
+        response._replace(coef=response.pivoted_coef),
+    )
+
+
+def choose[T](flags: Bool[Array, "*batch"], yes: T, no: T) -> T:
+    """For each dataset, its arrays from `yes` or from `no`."""
+
+    def pick(a: Any, b: Any) -> Any:
+        return namespace(a).where(flags[(..., *[None] * (a.ndim - flags.ndim))], a, b)
+
+    return jax.tree.map(pick, yes, no)

@@ -1,7 +1,5 @@
 """What counts as rounding error, at each precision."""
 
-import math
-
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
@@ -33,9 +31,6 @@ def growth_limit(dtype: DTypeLike) -> float:
     return 1000.0 if _double(dtype) else 64.0
 
 
-def harmless_condition(p: int) -> float:
-    """Below this bound on `cond**2`, one Gram matrix is as good as Householder's method.
-
-    Its error is `sqrt(bound)` times as large, and less as the bound loosens with `p`.
-    """
-    return 6 * math.log2(p + 1)
+def inflation_limit(dtype: DTypeLike) -> float:
+    """Up to this variance inflation factor, cross-products are about as accurate as QR."""
+    return 100.0 if _double(dtype) else 16.0

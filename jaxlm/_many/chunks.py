@@ -12,10 +12,9 @@ from jaxlm._inputs import checks
 from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, check_eager
 from jaxlm._inputs.libraries import column_names
-from jaxlm._linalg import engine, quick_triangles, tuning
-from jaxlm._linalg.rows import Data
-from jaxlm._linalg.triangles import Triangle
-from jaxlm._many import blocks, streams
+from jaxlm._linalg import host
+from jaxlm._linalg.triangle import Data, Triangle
+from jaxlm._many import streams
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
@@ -25,7 +24,7 @@ from jaxlm._runtime.pipeline import overlap, progress
 type Chunk = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]
 
 # A stream is long, so its blocks hold this many times the rows that stay in cache.
-_LARGER = 4
+_LARGER = 2
 
 
 def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
@@ -55,7 +54,9 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     # JAX's counts would overflow at its default precision.
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
-    estimates = calls.deliver(reader.layout.estimates(blocks.solve(triangle, dtype)), dtype)
+    floats = (a.astype(dtype) for a in triangle[:-1])
+    solution = host.solve_triangles(Triangle(*floats, triangle.nobs))
+    estimates = calls.deliver(reader.layout.estimates(solution), dtype)
     return Fit(estimates, Kind(reader.layout.many, reader.weighted, None, *reader.names))
 
 
@@ -111,7 +112,7 @@ class _Reader:
 
 @dataclasses.dataclass
 class _Block:
-    """A fixed number of rows in float64. Those past `filled` count as absent.
+    """A fixed number of rows in float64. Those past `filled` hold nothing.
 
     Attributes:
         data: The rows.
@@ -145,19 +146,10 @@ class _Block:
         return count
 
     def reduce(self) -> Triangle:
-        X, Y, weights = self.data.X, self.data.Y, np.asarray(self.data.weights)
-        weights[..., self.filled :, :] = 0
-        riders = (
-            X.ndim == 2 and X.size and Y.size and engine.are_few(X.shape[1], Y.shape[1])
-        )
-        if riders and self.filled > streams.FEW_ROWS:
-            plain = self.data._replace(weights=None) if (weights == 1).all() else self.data
-            step = quick_triangles.reduce
-            triangle, accurate = calls.on_host(step, plain, tuning=tuning.default())
-            if accurate:
-                return triangle
-        triangle = streams.reduce(self.data, self.filled)
-        if not np.isfinite(np.asarray(triangle.factor)).all():
+        self.data = data = self.data.rows(slice(self.filled))
+        unweighted = np.ndim(data.weights) == 2 and np.all(data.weights == 1)
+        triangle = host.reduce(data._replace(weights=None) if unweighted else data, False)
+        if not np.isfinite(triangle.offset).all():
             self._refuse()
         return triangle
 

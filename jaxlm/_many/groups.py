@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
-from jax import Array
 
 from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, check_eager
 from jaxlm._inputs.labels import number_labels, sort_labels
-from jaxlm._linalg import triangles
-from jaxlm._linalg.triangles import Triangle
+from jaxlm._linalg import host
+from jaxlm._linalg.lanes.running import Datasets
 from jaxlm._many import blocks
 from jaxlm._many.partition import Block, Partition
 from jaxlm._model import robust
@@ -22,7 +22,7 @@ from jaxlm._model.job import Job, unlabelled_as_missing
 from jaxlm._model.residuals import over_rows
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout
-from jaxlm._runtime import calls
+from jaxlm._runtime import calls, precision
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int, Shaped
@@ -79,15 +79,21 @@ def fit_groups(
 def solve_groups(job: Job, partition: Partition, centred: bool = True) -> Estimates:
     """The estimates, as NumPy arrays. Unless `centred`, no column is an intercept."""
     job = _on_host(job)
-    layout = Layout.of(job.X, job.y, job.weights, job.plan)._replace(axis=1)
-
-    def reduce(block: Block) -> Triangle:
-        arrays = block.gather(job.X), block.gather(job.y), block.weights(job.weights)
-        return calls.on_host(_reduce, *arrays, layout=layout, drop=job.plan.drop)
-
-    reduced = partition.per_group(reduce, _width(job, layout.separate))
-    fit = layout.estimates(blocks.solve(reduced, job.plan.dtype, centred))
-    return with_sandwich(fit, job, partition)
+    arrays, bounds = (job.X, job.y, job.weights), partition.bounds
+    layout, lengths = Layout.of(*arrays, job.plan), np.diff(bounds)
+    data = layout.data(
+        *precision.cast(jax.tree.map(partition.sort, arrays), job.plan.dtype)
+    )
+    # Groups of like size share the kernel's lanes without waiting for each other.
+    by_size, each = np.argsort(lengths, kind="stable"), math.prod(data.batch)
+    datasets = Datasets.of(data).pieces(np.broadcast_to(bounds, (each, len(bounds))))
+    order = (by_size[:, None] + np.arange(each) * len(lengths)).ravel()
+    solution = host.solve_datasets(datasets.take(order), job.plan.drop, centred)
+    places = np.argsort(by_size)
+    solution = jax.tree.map(
+        lambda a: a.reshape(len(lengths), *data.batch, *a.shape[1:])[places], solution
+    )
+    return with_sandwich(layout._replace(axis=1).estimates(solution), job, partition)
 
 
 def with_sandwich(fit: Estimates, job: Job, partition: Partition) -> Estimates:
@@ -104,7 +110,8 @@ def with_sandwich(fit: Estimates, job: Job, partition: Partition) -> Estimates:
 
     if job.cov is None:
         return fit
-    return fit._replace(sandwich=partition.per_group(measure, _width(job, True)))
+    width = (job.X.shape[1] + 1) * math.prod(job.y.shape[1:])
+    return fit._replace(sandwich=partition.per_group(measure, width))
 
 
 def _on_host(job: Job) -> Job:
@@ -114,17 +121,6 @@ def _on_host(job: Job) -> Job:
     # `take` would copy the whole of any other layout for each block.
     X, y, weights = jax.tree.map(np.ascontiguousarray, (job.X, job.y, weights))
     return job._replace(X=X, y=y, weights=weights)
-
-
-def _width(job: Job, separate: bool) -> int:
-    p, q = job.X.shape[1], job.y.shape[1] if job.y.ndim == 2 else 1
-    return (p + 1) * q if separate else p + q
-
-
-@partial(jax.jit, static_argnames=("layout", "drop"))
-def _reduce(X: Array, y: Array, weights: Array, *, layout: Layout, drop: bool) -> Triangle:
-    arrays = (a.astype(np.float64) for a in (X, y, weights))
-    return triangles.reduce(layout.data(*arrays), drop)
 
 
 @partial(jax.jit, static_argnames="kind")

@@ -18,7 +18,7 @@ from jax import Array
 
 from jaxlm._distributions import quantiles
 from jaxlm._inputs.arrays import ArrayLike, check_eager, real_array
-from jaxlm._linalg.loops import even_split
+from jaxlm._linalg.blocks import even_split
 from jaxlm._linalg.small import einsum
 from jaxlm._many import blocks, scanning
 from jaxlm._many.projection import Projection, Remainders

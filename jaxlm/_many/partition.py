@@ -9,13 +9,14 @@ import numpy as np
 import scipy
 
 from jaxlm._many.blocks import block_rows, join, take
-from jaxlm._runtime import precision
+from jaxlm._runtime import precision, threads
 from jaxlm._runtime.pipeline import overlap, progress
 
 # Each size is compiled, so they are far apart while padding is cheap. A lone group skips
 # the first ones: short frames then all share a size.
 _SIZES = np.array([32, 128, 512, 2048, *(1 << np.arange(13, 32))])
 _LONE = 8192
+_ROWS_PER_TURN = 1 << 16
 
 
 class Block(NamedTuple):
@@ -61,6 +62,17 @@ class Partition:
         parts = np.ones(n, bool), codes + 1, np.arange(n + 1)
         sorted_ = scipy.sparse.csr_array(parts, (n, count + 1)).tocsc()
         return cls(sorted_.indices, sorted_.indptr[1:])
+
+    def sort(self, values: np.ndarray) -> np.ndarray:
+        """The rows of contiguous `values`, group by group."""
+        out = np.empty_like(values)
+
+        def copy(start: int) -> None:
+            rows = slice(start, start + _ROWS_PER_TURN)
+            values.take(self.order[rows], 0, out[rows], "clip")
+
+        threads.share(copy, range(0, len(values), _ROWS_PER_TURN))
+        return out
 
     def per_group[T](self, step: Callable[[Block], T], width: int) -> T:
         """Join results that start with an axis of groups. A row takes `width` values."""

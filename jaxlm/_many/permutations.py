@@ -17,9 +17,8 @@ from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_entries, check_same_rows
 from jaxlm._inputs.arrays import ArrayLike
 from jaxlm._inputs.libraries import column_names
-from jaxlm._linalg import tuning
 from jaxlm._linalg.batches import over_batch
-from jaxlm._linalg.loops import even_split
+from jaxlm._linalg.blocks import ACCELERATOR_BYTES, CACHE_BYTES, even_split
 from jaxlm._linalg.small import einsum, finite, nonzero, total
 from jaxlm._many.projection import Projection
 from jaxlm._model.contrasts import Contrasts
@@ -177,11 +176,21 @@ def _count(
 def _count_one(
     null: _Null, key: Array, start: int, end: int, size: int
 ) -> Int[Array, "2 q"]:
+    count = partial(_count_in_blocks, null, key, start, end, size)
+    return lax.platform_dependent(cpu=partial(count, True), default=partial(count, False))
+
+
+def _count_in_blocks(
+    null: _Null, key: Array, start: int, end: int, size: int, on_cpu: bool
+) -> Int[Array, "2 q"]:
     Q, direction, flips, residuals, least = null
     (n, p), q = Q.shape, len(least)
     if not n * p * q:
         return jnp.zeros((2, q), jnp.int32)
-    budget, eps = tuning.default().block_bytes // Q.dtype.itemsize, jnp.finfo(Q.dtype).eps
+    budget, eps = (
+        (3 * CACHE_BYTES if on_cpu else ACCELERATOR_BYTES) // Q.dtype.itemsize,
+        jnp.finfo(Q.dtype).eps,
+    )
     panels, width = even_split(q, max(budget // max(2 * n, math.isqrt(budget)), 64))
     rounds, k = even_split(size, budget // max(n * min(p, width), p * width))
     residuals, padded = (_panels(a, panels, width) for a in (residuals, least))
@@ -189,13 +198,13 @@ def _count_one(
     def rearrangement(draw: Array) -> tuple[Array, Array]:
         order, signs = jax.random.split(jax.random.fold_in(key, draw))
         signs = jnp.where(flips, jax.random.rademacher(signs, (n,), jnp.int8), 1)
-        return jnp.where(flips, jnp.arange(n, dtype=jnp.int32), _shuffle(order, n)), signs
+        return jnp.where(
+            flips, jnp.arange(n, dtype=jnp.int32), _shuffle(order, n, on_cpu)
+        ), signs
 
     def some_draws(counts: Array, round: Array) -> tuple[Array, Array]:
         draws = start + round * k + jnp.arange(k, dtype=jnp.int32)
-        order, signs = lax.map(
-            rearrangement, draws, batch_size=None if tuning.default().serial else k
-        )
+        order, signs = lax.map(rearrangement, draws, batch_size=None if on_cpu else k)
         project = _projector(Q, order, signs, width)
 
         def panel(inputs: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -232,10 +241,10 @@ def _projector(
     return project
 
 
-def _shuffle(key: Array, n: int) -> Int[Array, " n"]:
+def _shuffle(key: Array, n: int, on_cpu: bool) -> Int[Array, " n"]:
     """On a CPU, Fisher and Yates's swaps are ten times as fast as JAX's sorts."""
     places = jnp.arange(n, dtype=jnp.int32)
-    if not tuning.default().serial:
+    if not on_cpu:
         return jax.random.permutation(key, places)
     partners = jax.random.randint(key, (n,), 0, places + 1, jnp.int32)
 

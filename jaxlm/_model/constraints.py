@@ -7,6 +7,7 @@ from jax import Array
 
 from jaxlm._linalg.blocks import blockwise
 from jaxlm._linalg.small import matvec, row_sum
+from jaxlm._linalg.solution import with_pivoted
 from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model import contrasts
 from jaxlm._model.estimates import Constraint, Estimates, nan_where, with_rank
@@ -57,11 +58,13 @@ def _constrain(fit: Estimates, b: Array, A: Array) -> Estimates:
     coef = coef - stop_gradient(xp.where(vanished, coef, 0))
     added = row_sum((along / response.scale[..., None]) ** 2)
     added = xp.where(null, 0, added)
-    return fit._replace(
-        design=design._replace(basis=xp.where(fixed, 0, basis), unit_stderr=unit_stderr),
-        response=response._replace(
+    solution = (
+        design._replace(basis=xp.where(fixed, 0, basis), unit_stderr=unit_stderr),
+        response._replace(
             coef=nan_where(undefined[..., None], coef),
             rss=nan_where(undefined, response.rss + added),
             explained=response.explained - added,
         ),
     )
+    design, response = with_pivoted(solution, solution)
+    return fit._replace(design=design, response=response)

@@ -67,7 +67,7 @@ def fit(
     job = Job.read(X, y, weights=weights, missing=missing, cov=cov, clusters=clusters)
     plan = job.plan
     if axis_name is not None:
-        plan = plan.over_rows(sharding.check_axis_name(axis_name, clusters))
+        plan = plan._replace(row_axes=sharding.check_axis_name(axis_name, clusters))
     placement = Placement.of(job.X, job.y, job.weights)
     if placement:
         # A result that stays on its devices cannot be float64 unless JAX's setting allows.
@@ -78,7 +78,8 @@ def fit(
         # A cluster may span devices, so then the rows are gathered.
         placement = placement if clusters is None else placement._replace(rows=None)
         return job.finish(_fit_sharded(*arrays, placement=placement, **options))
-    return job.finish(calls.run(_fit, plan.dtype, *arrays, **options))
+    run = calls.run if job.cov is None else calls.run_compiled
+    return job.finish(run(_fit, plan.dtype, *arrays, **options))
 
 
 def add_intercept(
@@ -106,7 +107,6 @@ def add_intercept(
     return with_intercept_name(X, source)
 
 
-@partial(jax.jit, static_argnames=("plan", "cov"))
 def _fit(
     clusters: Array | None,
     X: Array,
@@ -122,7 +122,7 @@ def _fit(
     fit = solve(X, y, weights, plan)
     if cov is None:
         return fit
-    sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.sizes.row_axes)
+    sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.row_axes)
     return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
 
 
@@ -145,7 +145,9 @@ def _fit_sharded(
     specs[1] = P(*placement.batch, placement.rows)
     each = P(*placement.batch, *[placement.responses] * layout.many)
     results: Any = (each if layout.separate else P(*placement.batch), each, cov and each)
-    local = partial(_fit, plan=plan.over_rows(sharding.names_in(placement.rows)), cov=cov)
+    local = partial(
+        _fit, plan=plan._replace(row_axes=sharding.names_in(placement.rows)), cov=cov
+    )
     # The check could not tell that a design is the same beside any responses.
     mapped = jax.shard_map(
         local,

@@ -11,6 +11,7 @@ import jax.core
 import numpy as np
 from jax import Array
 
+from jaxlm import stored
 from jaxlm._display import summary
 from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import (
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Fit(Attributes):
+class Fit(Attributes, stored.Unnumbered):
     """Fitted linear models: one, or a batch. Made by `fit`.
 
     It keeps O(p**2) numbers per dataset, and computes each statistic when first asked.
@@ -87,7 +88,7 @@ class Fit(Attributes):
              estimate stderr statistic df pvalue log_pvalue
                   1.1 0.5196     1.155  2 0.1838     -1.694
             >>> print(fit.t_test(lambda coef: -coef[0] / coef[1]).stderr.round(4))
-            1.2935
+            1.2937
         """
         if callable(c):
             checks.check_choice("alternative", alternative, arguments.ALTERNATIVES)
@@ -363,6 +364,20 @@ class Fit(Attributes):
 
     def __iter__(self) -> Iterator["Fit"]:
         return map(self.__getitem__, range(len(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored.store("linear", self._estimates, self._kind)
+
+    @classmethod
+    def _restored(cls, estimates: Estimates, kind: Kind, **_: Any) -> "Fit":
+        return cls(estimates, kind)
+
+    # A copy need not go by way of the host's memory, where traced values cannot.
+    def __copy__(self) -> "Fit":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "Fit":
+        return self
 
     def __bool__(self) -> bool:
         return True

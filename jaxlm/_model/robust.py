@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._linalg.rows import across, cross_in_runs
-from jaxlm._linalg.small import if_any, matvec
+from jaxlm._linalg.blocks import even_split
+from jaxlm._linalg.small import across, einsum, if_any, matvec
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
+_RUN = 512
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -65,7 +66,7 @@ def sandwich(
     )
     floor = jnp.where(df > 0, floor * factor, jnp.inf)
     floor, drift, direction = lax.stop_gradient((floor, drift, direction))
-    meat, direction = across(row_axes, (cross_in_runs(scores, scores), direction))
+    meat, direction = across(row_axes, (_gram(scores), direction))
     meat *= factor[..., None, None]
     return Sandwich(meat, floor, drift, direction, jnp.broadcast_to(df, floor.shape))
 
@@ -75,3 +76,12 @@ def _cluster_sums(values: Float[Array, "*batch n p"], clusters: Array) -> Array:
         return jnp.zeros_like(values).at[clusters].add(values)
 
     return jnp.vectorize(one, signature="(n,p),(n)->(n,p)")(values, clusters)
+
+
+def _gram(rows: Float[Array, "*batch n p"]) -> Float[Array, "*batch p p"]:
+    """`rows.T @ rows`, summed in runs, which is faster and rounds less."""
+    *batch, n, p = rows.shape
+    runs, length = even_split(max(n, 1), max(_RUN, 4 * p))
+    padding = [(0, 0)] * len(batch) + [(0, runs * length - n), (0, 0)]
+    rows = jnp.pad(rows, padding).reshape(*batch, runs, length, p)
+    return lax.optimization_barrier(einsum("...ni,...nj->...ij", rows, rows)).sum(-3)

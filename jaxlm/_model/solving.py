@@ -1,5 +1,6 @@
 """From arrays laid out as users give them to the engine, and back."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._linalg import derivatives, engine, tuning
-from jaxlm._linalg.rows import Data
+from jaxlm._linalg import derivatives, engine
+from jaxlm._linalg.solution import Solution
+from jaxlm._linalg.triangle import Data
 from jaxlm._model.estimates import Estimates
 from jaxlm._runtime.namespace import AnyArray, is_traced
 
@@ -18,25 +20,21 @@ class Plan(NamedTuple):
 
     Attributes:
         dtype: The precision of the arithmetic.
-        sizes: The tuning for the device.
         traced: Whether anyone could ask for derivatives, which take time to trace.
         drop: Whether rows that hold NaN are left out.
         separate: Whether those rows may differ between responses.
+        row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
     """
 
     dtype: np.dtype
-    sizes: tuning.Tuning
     traced: bool
     drop: bool = False
     separate: bool = False
+    row_axes: tuple[Hashable, ...] = ()
 
     @classmethod
     def of(cls, dtype: np.dtype, *data: AnyArray | None, **gaps: bool) -> "Plan":
-        return cls(dtype, tuning.default(), is_traced(data), **gaps)
-
-    def over_rows(self, axes: tuple[Any, ...]) -> "Plan":
-        """For rows that are split over these axes of a `shard_map`."""
-        return self._replace(sizes=self.sizes._replace(row_axes=axes)) if axes else self
+        return cls(dtype, is_traced(data), **gaps)
 
 
 class Layout(NamedTuple):
@@ -67,7 +65,7 @@ class Layout(NamedTuple):
             X[..., None, :, :], *jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
         )
 
-    def estimates(self, solution: engine.Solution) -> Estimates:
+    def estimates(self, solution: Solution) -> Estimates:
         design, response = solution
         if self.separate or not self.many:
             response = jax.tree.map(
@@ -81,9 +79,11 @@ class Layout(NamedTuple):
 def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
     """Fit checked arrays."""
     layout = Layout.of(X, y, weights, plan)
-    data = layout.data(*jax.tree.map(lambda a: a.astype(plan.dtype), (X, y, weights)))
+    data = layout.data(
+        *jax.tree.map(lambda a: a.astype(plan.dtype, copy=False), (X, y, weights))
+    )
     solver = derivatives.solve if plan.traced else engine.solve
-    return layout.estimates(solver(data, plan.drop, plan.sizes))
+    return layout.estimates(solver(data, plan.drop, plan.row_axes))
 
 
 def by_response(X: Array, *per_row: Array | None) -> Any:

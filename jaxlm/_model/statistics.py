@@ -13,6 +13,7 @@ from jax import Array
 from jaxlm._distributions import quantiles
 from jaxlm._linalg.orthogonal import orthonormalise
 from jaxlm._linalg.small import if_any, matmul, matvec, nonzero, replace
+from jaxlm._linalg.solution import pivoted
 from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import Estimates, nan_where
@@ -124,12 +125,14 @@ def cov(fit: Estimates) -> Float[Array, "*batch p p"]:
 
 @_estimate
 def min_norm_coef(fit: Estimates) -> Float[Array, "*batch p"]:
-    xp, coef, design = fit.xp, fit.response.coef, fit.design
+    xp, (design, response) = fit.xp, pivoted((fit.design, fit.response))
+    coef = response.coef
 
     def in_row_space() -> Array:
         aliased, basis = design.aliased, design.basis
+        sizes = fit.root_sizes if fit.constraint else abs(design.root).max(-1, initial=0)
         # Rounding in a null vector would tie columns of very different scales together.
-        noise = abs(basis) <= estimable_tolerance(coef.dtype) * fit.root_sizes[..., None]
+        noise = abs(basis) <= estimable_tolerance(coef.dtype) * sizes[..., None]
         basis = basis - (stop_gradient(xp.where(noise, basis, 0)))
         own = xp.where(aliased, xp.diagonal(basis, 0, -2, -1), 1)[..., None, :]
         eye = xp.eye(coef.shape[-1], dtype=coef.dtype)

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlm._linalg import engine, tuning
-from jaxlm._linalg.rows import Data
+from jaxlm._linalg import engine
 from jaxlm._linalg.small import matvec, nonzero, row_sum
 from jaxlm._linalg.tolerances import exact_tolerance
+from jaxlm._linalg.triangle import Data
 from jaxlm._optimize import lockstep
 
 if TYPE_CHECKING:
@@ -232,9 +232,7 @@ def _damped_step(
     """The step, and its standard errors for residuals of variance 1."""
     X = jnp.where(held[None], 0, jacobian), jnp.diag(jnp.where(held, 1, diagonal))
     Y = jnp.pad(residuals, (0, len(diagonal)))[:, None]
-    design, response = engine.solve(
-        Data(jnp.concatenate(X), Y, None), False, tuning.default()
-    )
+    design, response = engine.solve(Data(jnp.concatenate(X), Y))
     return jnp.where(held, 0, response.coef[0]), jnp.where(held, 0, design.unit_stderr)
 
 

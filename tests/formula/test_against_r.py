@@ -84,7 +84,9 @@ def after_call(text):
 def test_robust_errors_match_sandwich(case):
     model = jaxlm.lm(case["formula"], frame(case), weights=case["weights"], cov="HC3")
 
-    close(model.tidy()["stderr"], case["hc3_stderr"])
+    # R multiplies by `inv(X'X)`, which costs it digits if the design is ill-conditioned.
+    rtol = 1e-6 if "ill_conditioned" in case["tags"] else 1e-9
+    np.testing.assert_allclose(model.tidy()["stderr"], case["hc3_stderr"], rtol)
 
 
 def test_german_credit():

@@ -111,7 +111,7 @@ def test_several_responses(data):
 
     assert list(model.tidy()["response"]) == ["y"] * 3 + ["root"] * 3
     close(model.coef.loc["root"], second.coef)
-    close(model.residuals[:, 1], second.residuals)
+    close(model.residuals.iloc[:, 1], second.residuals)
     close(model.influence()["studentized"][1::2], second.influence()["studentized"])
     close(jaxlm.anova(model)["pvalue"][3:], jaxlm.anova(second)["pvalue"])
     band = model.predict(data, interval="prediction")
@@ -254,7 +254,7 @@ def test_dates_stay_dates():
 def test_a_fit_refuses_its_columns_in_another_order(cars):
     fit = jaxlm.fit(cars[["wt", "hp"]], cars[["mpg", "qsec"]])
 
-    with pytest.raises(ValueError, match="fitted in the order"):
+    with pytest.raises(ValueError, match="in this order"):
         fit[0].predict(cars[["hp", "wt"]])
 
 

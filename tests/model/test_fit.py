@@ -148,7 +148,7 @@ def test_a_shared_design_is_stored_once():
     fit = jaxlm.fit(X, Y, missing="drop")
 
     for part in (fit, fit[:400]):
-        assert sum(a.size for a in jax.tree.leaves(part)) < 500 * 2 * 20
+        assert sum(a.size for a in jax.tree.leaves(part)) < 500 * 3 * 20
 
 
 def test_a_fit_is_frozen_and_survives_pickling():

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from references import problem
 
 import jaxlm
-from jaxlm._linalg import tuning
+from jaxlm._linalg import blocks
 
 R = json.loads((Path(__file__).parents[1] / "data/inference.json").read_text())
 X, NEW = (
@@ -174,7 +174,7 @@ def test_batches_responses_and_vmap_agree(x64):
 
 
 def test_many_responses_are_laid_out_like_y(monkeypatch):
-    monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=4000))
+    monkeypatch.setattr(blocks, "CACHE_BYTES", 1300)
     Y = np.c_[np.random.default_rng(0).normal(size=(40, 6)), y]
     weights, expected = WEIGHTS["weighted"], R["weighted"]
 
@@ -229,7 +229,7 @@ def test_a_batch_taken_in_blocks_has_the_same_values_and_gradient(monkeypatch, x
         return sum(parts) + fit.conf_region(A).boundary(3)[1].sum()
 
     expected = jax.jit(jax.value_and_grad(total))(y[:2])
-    monkeypatch.setattr(tuning, "default", lambda: tuning.CPU._replace(block_bytes=2000))
+    monkeypatch.setattr(blocks, "CACHE_BYTES", 700)
 
     value, gradient = jax.jit(jax.value_and_grad(total))(y)
 

@@ -6,21 +6,13 @@ import pytest
 from references import assert_matches, problem, textbook
 
 import jaxlm
-from jaxlm._linalg import tuning
-
-TUNINGS = {
-    "tiny blocks": tuning.CPU._replace(block_bytes=16 << 10),
-    "accelerator": tuning.ACCELERATOR,
-}
 
 
-@pytest.mark.parametrize("sizes", TUNINGS)
 @pytest.mark.parametrize(
     ("batch", "n", "p", "q"),
     [(53, 23, 4, 1), (5, 1531, 3, 2), (5, 211, 27, 1), (5, 701, 5, 131)],
 )
-def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
-    monkeypatch.setattr(tuning, "default", lambda: TUNINGS[sizes])
+def test_hard_members_among_easy_ones(fit_by, batch, n, p, q):
     X, Y = problem((batch,), n, p, q)
     weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], (batch, n))
     X[1, :, -1] = X[1, :, 1] - 2
@@ -28,7 +20,7 @@ def test_hard_members_among_easy_ones(monkeypatch, sizes, batch, n, p, q):
     Y[3] += 1e4 * X[3, :, 1:2]
     X[4, weights[4] == 0] = np.inf
 
-    fit = jaxlm.fit(X, Y, weights=weights)
+    fit = fit_by(X, Y, weights=weights)
 
     assert np.isnan(fit.coef[2]).all()
     for j in {0, q - 1}:
@@ -54,9 +46,8 @@ def test_every_layout_of_columns(p, q):
 
 
 @pytest.mark.parametrize("share", [0.05, 0.25, 1])
-def test_any_share_of_a_batch_may_be_hard(monkeypatch, share):
-    monkeypatch.setattr(tuning, "default", lambda: TUNINGS["tiny blocks"])
-    X, y = problem((1001,), 12, 3)
+def test_any_share_of_a_batch_may_be_hard(fit_by, share):
+    X, y = problem((3001,), 12, 3)
     kind = np.random.default_rng(0).choice(4, len(X), p=[1 - share, *[share / 3] * 3])
     X[kind == 1, :, 2] = X[kind == 1, :, 1] + 1
     y[kind == 2] += 1e5 * X[kind == 2, :, 1]
@@ -65,19 +56,19 @@ def test_any_share_of_a_batch_may_be_hard(monkeypatch, share):
     expected[kind == 1, 2] = 0
     scale = np.where(kind == 3, 1e200, 1)[:, None]
 
-    fit = jaxlm.fit(X, y * scale)
+    fit = fit_by(X, y * scale)
 
     np.testing.assert_array_equal(fit.rank, np.where(kind == 1, 2, 3))
     np.testing.assert_allclose(fit.coef / scale, expected, rtol=1e-9, atol=1e-9)
 
 
-def test_outliers_in_the_sampled_rows_cost_no_digits():
+def test_outliers_in_the_sampled_rows_cost_no_digits(fit_by):
     X, y = problem(n=6000)
     X[[1000, 3000, 5000], 1] = 1e3
     weights = np.ones(6000)
     weights[[3000, 5000]] = 1e-12
 
-    assert_matches(jaxlm.fit(X, y, weights=weights), textbook(X, y, weights), rtol=1e-10)
+    assert_matches(fit_by(X, y, weights=weights), textbook(X, y, weights), rtol=1e-10)
 
 
 @pytest.mark.parametrize("shape", [(100_000, 32, 4), (1, 2_000_000, 16), (1, 100_000, 200)])

@@ -1,0 +1,206 @@
+"""Adding a block of rows to a triangle.
+
+The block is centred, stacked on the triangle so far, and factored by modified
+Gram-Schmidt. That is Householder's method below a matrix of zeros, so the triangle is
+accurate whatever the design. Matrices are indexed `[column, row]`.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlm._linalg import rank
+from jaxlm._linalg.lanes.simd import Buffer, Code, Value
+from jaxlm._linalg.triangle import Triangle, two_sum
+
+# This many columns are cleared together; they and their sums fit in 16 registers.
+PANEL = 6
+
+
+class Block(NamedTuple):
+    """Rows in scratch memory.
+
+    Attributes:
+        A: The `m` columns of `[X, Y]`, with room below for the triangle.
+        roots: The square root of each row's weight; 0 for an absent row.
+        units: Room for the scale of each column.
+        inverses: Room for the inverse of each pivot column's squared norm, and of its norm.
+        R: Room for the factor of the scaled columns.
+    """
+
+    A: Buffer
+    roots: Buffer
+    units: Buffer
+    inverses: Buffer
+    R: Buffer
+    height: Value
+    p: Value
+    m: Value
+
+
+def clear(code: Code, T: Triangle, p: Value, m: Value) -> None:
+    """Make `T` the triangle of no rows."""
+    T.root_weight[0] = T.log_weight[0] = T.nobs[0] = 0
+    for j in code.range(0, m):
+        T.offset[j] = T.remainder[j] = T.spread[j] = T.grade[j] = 0
+        for i in code.range(0, p + 1):
+            T.factor[j, i] = 0
+
+
+def weigh(
+    code: Code, block: Block, T: Triangle, rows: Value, weighted: Value, drop: Value
+) -> Value:
+    """Turn the weights in `roots` to roots, and count them. Each lane has so many `rows`.
+
+    Returns:
+        Which lanes have any row that takes part.
+    """
+    A, roots, height = block.A, block.roots, block.height
+    count, row = code.variable(0), code.variable(0)
+    for i in code.range(0, height):
+        weight = code.variable(code.where(weighted, roots[i], 1))
+        with code.when(drop):
+            whole = code.variable(weight == weight)
+            for j in code.range(0, block.m):
+                whole.set(whole & (A[j, i] == A[j, i]))
+            weight.set(code.where(whole, weight, 0))
+        roots[i] = code.where(row < rows, weight, 0)
+        count.add(code.where(roots[i] != 0, 1, 0))
+        row.add(1)
+    T.nobs[0] += count
+    with code.when(weighted):
+        # The logarithm of a product, with its powers of two counted apart, is one call.
+        integer, info = rank.integer_type(code.dtype), np.finfo(code.dtype)
+        product, exponent = code.variable(1), code.variable(code.full(0, integer))
+        for i in code.range(0, height):
+            roots[i] = code.sqrt(roots[i])
+            root = code.where(roots[i] == 0, 1, roots[i])
+            product.set(product * (root * rank.unit_scale(code, code.dtype, root)[0]))
+            exponent.add((root.view(integer) >> info.nmant) - (info.maxexp - 1))
+        T.log_weight[0] += 2 * (code.log(product) + math.log(2) * code.floats(exponent))
+    return count > 0
+
+
+def normalise(code: Code, block: Block, T: Triangle) -> Value:
+    """Append the weight of the earlier rows to `roots`, and make their squares sum to 1.
+
+    Returns:
+        The heaviest row, or -1 if the earlier rows together outweigh it.
+    """
+    roots, height = block.roots, block.height
+    roots[height] = T.root_weight[0]
+    largest, heaviest, row = map(code.variable, (roots[height], -1, 0))
+    for i in code.range(0, height):
+        heaviest.set(code.where(roots[i] > largest, row, heaviest))
+        largest.set(code.maximum(roots[i], largest))
+        row.add(1)
+    inverse, unit = rank.unit_scale(code, code.dtype, largest)
+    total = code.variable(0)
+    for i in code.range(0, height + 1):
+        total.add((roots[i] * inverse) * (roots[i] * inverse))
+    T.root_weight[0] = code.where(total < np.inf, code.sqrt(total) * unit, np.nan)
+    share = 1 / code.where(total == 0, 1, T.root_weight[0])
+    for i in code.range(0, height + 1):
+        roots[i] *= share
+    return heaviest + 0
+
+
+def centre(
+    code: Code, block: Block, T: Triangle, heaviest: Value, active: Value, wanted: Value
+) -> None:
+    """Centre, weight and scale each column, and put the earlier rows below it.
+
+    Those rows are one for their mean, then their triangle. Differences are taken from the
+    heaviest row, so a constant column becomes exactly 0 and heavy rows lose nothing.
+    """
+    roots, height, dtype = block.roots, block.height, code.dtype
+    places = [code.maximum(i, 0) for i in code.integers(heaviest)]
+    places = [i * roots.strides[0] + k * dtype.itemsize for k, i in enumerate(places)]
+    for j in code.range(0, block.m):
+        column, earlier = block.A.row(j), roots[height]
+        origin = code.gather(column.start + place for place in places)
+        origin = code.where(wanted, code.where(heaviest < 0, T.offset[j], origin), 0)
+        column[height] = (T.offset[j] - origin) + T.remainder[j]
+        first = column[height] * earlier
+        mean = code.variable(first * earlier)
+        peak = code.variable(code.maximum(abs(first), T.spread[j] * earlier))
+        marks = [code.variable(code.full(0, rank.integer_type(dtype))) for _ in range(2)]
+        for i in code.range(0, height):
+            root = roots[i]
+            value = code.where(root != 0, column[i], 0)
+            for mark, bits in zip(marks, rank.marks(code, dtype, value), strict=True):
+                mark.set(mark | bits)
+            column[i] = difference = value - origin
+            mean.add((weighted := difference * root) * root)
+            peak.set(code.maximum(abs(weighted), peak))
+        T.grade[j] = code.maximum(rank.grade(code, dtype, *marks), T.grade[j])
+
+        finite, shift = code.isfinite(mean), code.where(wanted, mean, 0)
+        inverse, block.units[j] = rank.unit_scale(code, dtype, peak)
+        for i in code.range(0, height + 1):
+            column[i] = code.where(finite, (column[i] - shift) * roots[i] * inverse, 0)
+        for i in code.range(0, block.p + 1):
+            column[height + 1 + i] = T.factor[j, i] * earlier * inverse
+        offset, remainder = two_sum(origin, shift)
+        T.offset[j] = code.where(active, code.where(finite, offset, np.nan), T.offset[j])
+        T.remainder[j] = code.where(active, remainder, T.remainder[j])
+
+
+def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
+    """Replace the factor of `T` by that of the block, in the `active` lanes."""
+    panels = (block.m + PANEL - 1) // PANEL
+    for panel in code.range(0, panels):
+        first = panel * block.m // panels
+        width = (panel + 1) * block.m // panels - first
+        for size in range(1, PANEL + 1):
+            with code.when(width == size):
+                _factor_panel(code, block, [first + t for t in range(size)])
+    for j in code.range(0, block.m):
+        square = code.variable(0)
+        for i in code.range(0, code.minimum(j, block.p) + 1):
+            T.factor[j, i] = code.where(
+                active, block.R[j, i] * block.units[j], T.factor[j, i]
+            )
+            square.add(block.R[j, i] * block.R[j, i])
+        T.spread[j] = code.where(active, code.sqrt(square) * block.units[j], T.spread[j])
+
+
+def _factor_panel(code: Code, block: Block, panel: list[Value]) -> None:
+    """Clear each earlier column from the `panel`, which stays in the first cache.
+
+    One pass over the rows clears one pivot, and takes the products with the next.
+    """
+    A, R, inverses, p = block.A, block.R, block.inverses, block.p
+    columns = [A.row(c) for c in panel]
+    multiples = [code.variable(0) for _ in panel]
+
+    def sweep(cleared: Value, rows: Value, pivot: Buffer | None) -> list[Value]:
+        sums = [code.variable(0) for _ in panel]
+        for i in code.range(0, rows):
+            old = A[cleared, i]
+            values = [a[i] - r * old for a, r in zip(columns, multiples, strict=True)]
+            for column, value in zip(columns, values, strict=True) if pivot else ():
+                column[i] = value
+            other = pivot and pivot[i]
+            for total, value in zip(sums, values, strict=True):
+                total.add(value * (value if other is None else other))
+        return [total + 0 for total in sums]
+
+    for j in code.range(0, code.minimum(panel[-1] + 1, p)):
+        # Pivot `j` is zero below row `j` of the earlier triangle.
+        products = sweep(code.maximum(j - 1, 0), block.height + 2 + j, A.row(j))
+        for c, product in zip(panel, products, strict=True):
+            R[c, j] = product
+        with code.when(j >= panel[0]):
+            usable = R[j, j] > rank.smallest_square(code.dtype)
+            inverses[0, j] = code.where(usable, 1 / R[j, j], 0)
+            inverses[1, j] = code.sqrt(inverses[0, j])
+        for c, product, multiple in zip(panel, products, multiples, strict=True):
+            R[c, j] = product * inverses[1, j]
+            multiple.set(code.where(c > j, product * inverses[0, j], 0))
+    with code.when(panel[-1] >= p):
+        squares = sweep(code.maximum(p - 1, 0), block.height + 2 + p, None)
+        for c, square in zip(panel, squares, strict=True):
+            with code.when(c >= p):
+                R[c, p] = code.sqrt(square)

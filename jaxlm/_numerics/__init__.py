@@ -1,0 +1,1 @@
+"""Only what the pickles of jaxlm 0.2.1 name."""
