@@ -111,7 +111,7 @@ def _pooled(sample: Sample) -> Estimates:
 
 def _job(sample: Sample, cov: str | None) -> Job:
     arrays = sample.rows.matrix(), sample.y, sample.weights, sample.clusters
-    return Job(*arrays, cov, Plan.of(_DOUBLE))
+    return Job(*arrays, cov, Plan(_DOUBLE))
 
 
 def _partition(sample: Sample) -> Partition:

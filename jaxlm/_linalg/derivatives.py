@@ -15,11 +15,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlm._linalg import engine
 from jaxlm._linalg.grafts import graft, nan_if_used
 from jaxlm._linalg.small import across, einsum, finite, matmul, nonzero, row_sum
 from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
 from jaxlm._linalg.triangle import Data
+from jaxlm._runtime.namespace import standard_promotion
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -31,11 +31,14 @@ _Smooth = tuple[Array, ...]
 _Axes = tuple[Any, ...]
 
 
-def solve(data: Data, drop: bool, row_axes: _Axes = ()) -> Solution:
-    """`engine.solve`, differentiable in `data` with the rank and the counts held fixed."""
-    solution = engine.solve(lax.stop_gradient(data), drop, row_axes)
-    both = (attach(data, one, drop, row_axes) for one in (solution, pivoted(solution)))
-    return with_pivoted(*both)
+def tangent(data: Data, solution: Solution, changes: Any, drop: bool) -> Solution:
+    """How the `solution` moves with the data. `None` stands for no change, in and out."""
+    gaps, still = drop or data.weights is not None, jax.tree.map(lambda _: None, solution)
+    main, other = (
+        _replace(still, _defined(gaps, (), data, one, changes))
+        for one in (solution, pivoted(solution))
+    )
+    return with_pivoted(main, other)
 
 
 @partial(jax.jit, static_argnames=("drop", "row_axes"))
@@ -59,11 +62,21 @@ def _attached_jvp(
     data, solution = primals
     values = _attached(gaps, row_axes, data, solution)
     changes = (None if isinstance(a, SymbolicZero) else a for a in tangents[0])
-    linear = _tangents(gaps, row_axes, data, _replace(solution, values), tuple(changes))
-    return values, tuple(map(nan_if_used, values, linear))
+    return values, _defined(
+        gaps, row_axes, data, _replace(solution, values), tuple(changes)
+    )
 
 
 _attached.defjvp(_attached_jvp, symbolic_zeros=True)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _defined(
+    gaps: bool, row_axes: _Axes, data: Data, solution: Solution, changes: Any
+) -> _Smooth:
+    """The tangents, which are NaN where the solution is."""
+    linear = _tangents(gaps, row_axes, data, solution, changes)
+    return tuple(map(nan_if_used, _smooth(solution), linear))
 
 
 def _smooth(solution: Solution) -> _Smooth:
@@ -80,6 +93,7 @@ def _replace(solution: Solution, values: _Smooth) -> Solution:
     )
 
 
+@standard_promotion()
 def _tangents(
     gaps: bool,
     row_axes: _Axes,

@@ -1,8 +1,8 @@
 """The one operation under every fit: from rows to their triangle, or on to its solution.
 
 NumPy arrays go straight to the `host` back end. For JAX arrays the operation is a
-primitive, which chooses its back end when the program is compiled for a device. It has no
-derivatives: see `derivatives`.
+primitive, which chooses its back end when the program is compiled for a device. Its
+derivatives hold the rank and the counts fixed.
 """
 
 from collections.abc import Hashable, Sequence
@@ -14,10 +14,17 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import batching, mlir, partial_eval
+from jax.interpreters import ad, batching, mlir, partial_eval
 
-from jaxlm._linalg import gram_schmidt, host, householder, portable
-from jaxlm._linalg.solution import DesignSolution, ResponseSolution, Solution, layout
+from jaxlm._linalg import derivatives, gram_schmidt, host, householder, portable
+from jaxlm._linalg.solution import (
+    DesignSolution,
+    ResponseSolution,
+    Solution,
+    layout,
+    pivoted,
+    with_pivoted,
+)
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import namespace, standard_promotion
@@ -41,9 +48,11 @@ def solve(data: Data, drop: bool = False, row_axes: tuple[Hashable, ...] = ()) -
         return host.solve(data, drop)
     if not row_axes:
         return _solution(_bind(data, drop, True, range(_SOLUTION_FIELDS)))
-    own = _bind(data, drop, False, range(len(Triangle._fields)))
+    own = _bind(lax.stop_gradient(data), drop, False, range(len(Triangle._fields)))
     parts = lax.all_gather(own, row_axes, axis=len(data.batch), to="invarying")
-    return gram_schmidt.solve(householder.merge(Triangle(*parts)))
+    solution = gram_schmidt.solve(householder.merge(Triangle(*parts)))
+    both = solution, pivoted(solution)
+    return with_pivoted(*(derivatives.attach(data, one, drop, row_axes) for one in both))
 
 
 def _solution(fields: Sequence[Any]) -> Solution:
@@ -147,6 +156,24 @@ def _batch(
     return results, [None if i < _DESIGN_FIELDS else axis for i in wanted]
 
 
+def _differentiate(
+    arrays: Sequence[Array], tangents: Sequence[Any], drop: bool, solving: bool, wanted: Any
+) -> tuple[list[Array], list[Any]]:
+    assert solving
+    data = Data(*arrays)
+    changes = Data._make([*(None if type(a) is ad.Zero else a for a in tangents), None][:3])
+    design, response = solution = solve(data, drop)
+    of_design, of_response = derivatives.tangent(data, solution, changes, drop)
+    values, slopes = (
+        [fields[i] for i in wanted]
+        for fields in (design + response, of_design + of_response)
+    )
+    return values, [
+        ad.Zero(jax.typeof(value).to_tangent_aval()) if slope is None else slope
+        for value, slope in zip(values, slopes, strict=True)
+    ]
+
+
 def _without_unused(used: list[bool], *arguments: Any) -> tuple[list[bool], Any]:
     """Results that a program never reads are not written."""
     equation = next(a for a in arguments if isinstance(a, JaxprEqn))
@@ -168,5 +195,6 @@ _least_squares.def_impl(
 _least_squares.def_abstract_eval(_types)
 mlir.register_lowering(_least_squares, mlir.lower_fun(_in_plain_jax))
 mlir.register_lowering(_least_squares, _lower_for_cpu, "cpu")
+ad.primitive_jvps[_least_squares] = _differentiate
 batching.primitive_batchers[_least_squares] = _batch
 partial_eval.dce_rules[_least_squares] = _without_unused

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.typing import DTypeLike
@@ -163,9 +162,11 @@ def matvec(
 def cholesky(gram: Float[Array, "*batch p p"]) -> tuple[Array, Array]:
     """The lower triangle with `L @ L.T = gram`, and its inverse; NaN if there is none."""
     if isinstance(gram, np.ndarray):
-        lower, failed = scipy.linalg.get_lapack_funcs("potrf", [gram])(gram, lower=True)
-        invert = scipy.linalg.get_lapack_funcs("trtri", [gram])
-        return (gram * np.nan,) * 2 if failed else (lower, invert(lower, lower=True)[0])
+        try:
+            upper = np.linalg.cholesky(gram, upper=True)
+        except np.linalg.LinAlgError:
+            return gram * np.nan, gram * np.nan
+        return upper.mT, np.linalg.inv(upper).mT
     lower = lax.linalg.cholesky(gram, symmetrize_input=False)
     eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
     return lower, lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)

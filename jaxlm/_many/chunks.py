@@ -86,7 +86,7 @@ class _Reader:
         names = [column_names(X), column_names(y)]
         X, y, weights = checks.read_data(X, y, weights)
         dtype = precision.working_dtype(X, y, weights=weights)
-        layout = Layout.of(X, y, weights, Plan.of(dtype))
+        layout = Layout.of(X, y, weights, Plan(dtype))
         shapes = X.shape[1:], y.shape[1:]
         if X.ndim != 2:
             raise ValueError(f"`X` has shape {X.shape}, but needs (n, p): one dataset.")

@@ -105,7 +105,7 @@ def scan_hits(
     few = min(width, _SURVIVORS_AT_ONCE)
     log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)), dtype)
     design, df, least = calls.step(
-        _prepare, dtype, precision.cast(X, dtype), log_limit, plan=Plan.of(dtype)
+        _prepare, dtype, precision.cast(X, dtype), log_limit, plan=Plan(dtype)
     )
     panels = {
         first: calls.step(

@@ -119,7 +119,7 @@ def permutation_test(
         )
     dtype = precision.working_dtype(X, Y, others=(key, c))
     arrays = precision.cast((X, Y, c.reshape(-1)), dtype)
-    statistic, null = calls.step(_prepare, dtype, *arrays, plan=Plan.of(dtype, X, Y))
+    statistic, null = calls.step(_prepare, dtype, *arrays, plan=Plan(dtype))
 
     work = max(Y.size * X.shape[-1], 256 * X.shape[-2], 1)
     most = draws if is_traced(key, null) else max(int(_WORK_PER_STEP / work), 32)

@@ -94,7 +94,7 @@ def scan(
     X, Y, candidates = read(X, Y, candidates)
     dtype = precision.working_dtype(X, Y, candidates)
     arrays = precision.cast((X, Y, candidates), dtype)
-    return calls.run(_scan, dtype, *arrays, plan=Plan.of(dtype, X))
+    return calls.run(_scan, dtype, *arrays, plan=Plan(dtype))
 
 
 def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, ...]:

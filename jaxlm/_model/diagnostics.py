@@ -60,7 +60,7 @@ def influence(
     X, y, weights = checks.read_data(X, y, weights)
     dtype = precision.working_dtype(X, y, weights=weights)
     arrays = precision.cast((X, y, weights), dtype)
-    result = calls.run(_influence, dtype, *arrays, plan=Plan.of(dtype, *arrays))
+    result = calls.run(_influence, dtype, *arrays, plan=Plan(dtype))
     if X.ndim > 2:
         return result
     return jax.tree.map(lambda a: with_index(a, *frames, columns=responses), result)
@@ -82,7 +82,7 @@ def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
     """
     X = checks.read_design(X)
     dtype = precision.working_dtype(X)
-    return calls.run(_vif, dtype, precision.cast(X, dtype), plan=Plan.of(dtype, X))
+    return calls.run(_vif, dtype, precision.cast(X, dtype), plan=Plan(dtype))
 
 
 @partial(jax.jit, static_argnames="plan")

@@ -53,7 +53,7 @@ class Job(NamedTuple):
         drop = missing == "drop"
         separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
         dtype = precision.working_dtype(X, y, weights=weights, others=clusters)
-        plan = Plan.of(dtype, X, y, weights, drop=drop, separate=separate)
+        plan = Plan(dtype, drop=drop, separate=separate)
         return cls(X, y, weights, clusters, covariance, plan, columns, responses)
 
     def finish(self, estimates: Estimates) -> Fit:

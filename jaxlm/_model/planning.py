@@ -79,7 +79,7 @@ def power(
     options = {"alternative": alternative, "known_sigma": bool(known_sigma)}
     arrays = precision.cast(arrays, dtype)
     run = calls.run_long if batch else calls.run
-    return run(_power, dtype, *arrays, plan=Plan.of(dtype, X), **options)
+    return run(_power, dtype, *arrays, plan=Plan(dtype), **options)
 
 
 def simulate(

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._linalg import derivatives, engine
+from jaxlm._linalg import engine
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.triangle import Data
 from jaxlm._model.estimates import Estimates
-from jaxlm._runtime.namespace import AnyArray, is_traced
+from jaxlm._runtime.namespace import AnyArray
 
 
 class Plan(NamedTuple):
@@ -20,21 +20,15 @@ class Plan(NamedTuple):
 
     Attributes:
         dtype: The precision of the arithmetic.
-        traced: Whether anyone could ask for derivatives, which take time to trace.
         drop: Whether rows that hold NaN are left out.
         separate: Whether those rows may differ between responses.
         row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
     """
 
     dtype: np.dtype
-    traced: bool
     drop: bool = False
     separate: bool = False
     row_axes: tuple[Hashable, ...] = ()
-
-    @classmethod
-    def of(cls, dtype: np.dtype, *data: AnyArray | None, **gaps: bool) -> "Plan":
-        return cls(dtype, is_traced(data), **gaps)
 
 
 class Layout(NamedTuple):
@@ -82,8 +76,7 @@ def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
     data = layout.data(
         *jax.tree.map(lambda a: a.astype(plan.dtype, copy=False), (X, y, weights))
     )
-    solver = derivatives.solve if plan.traced else engine.solve
-    return layout.estimates(solver(data, plan.drop, plan.row_axes))
+    return layout.estimates(engine.solve(data, plan.drop, plan.row_axes))
 
 
 def by_response(X: Array, *per_row: Array | None) -> Any:

@@ -68,20 +68,22 @@ def kernel(
     depth = task.height + p + 2
     (A, R, factor, M, C, columns, facts, basis, coef, roots, lone, places) = code.scratch(
         *[(m, n) for n in (depth, p + 1, p + 1, p + 2, p + 1)],
-        *[(12, m), (8, m), (p * p,), (q * p,), (depth,), (4, 1), (2, code.lanes)],
+        *[(12, m), (8, m), (p * p,), (q * p,), (depth,), (4, 1), (4, 2 * code.lanes)],
     )
+    # For each lane: its dataset, its first response, and where its next rows are.
+    datasets, firsts, ahead = (code.array(places.address(i)) for i in range(3))
     by_column, by_fact = map(columns.row, range(12)), map(facts.row, range(8))
     T = Triangle(factor, *_take(by_column, 4), *map(lone.row, range(3)))
     work = solving.Work(M, C, Sizes(*_take(by_column, 3)), *_take(by_column, 2), p, m)
-    block = reducing.Block(A, roots, next(by_column), columns.rows_from(10), R, depth, p, m)
+    block = reducing.Block(
+        A, roots, next(by_column), columns.rows_from(10), R, ahead, depth, p, m
+    )
     stderr, aliased, constant = _take(by_fact, 3)
     D = DesignSolution(
         basis, stderr, aliased, T.nobs, T.log_weight, constant, basis, aliased
     )
     Y = ResponseSolution(coef, *by_fact, coef)
-    # For each lane: its dataset, and its first response.
-    datasets, firsts = (code.array(places.address(i)) for i in range(2))
-    panels = code.maximum((task.q + q - 1) // code.maximum(q, 1), 1)
+    panels = _panels(code, task)
 
     for start in code.range(task.first, task.end, code.lanes):
         count = code.minimum(task.end - start, code.lanes)
@@ -144,11 +146,37 @@ def _reduce(
             starts = [table[datasets[lane]] + firsts[lane] * skip for lane in lanes]
             target = pick(block.A.start, block.A.address(block.p), block.roots.start)
             read(code, source, starts, lengths, top, block.height, block.A.at(target))
+        _look_ahead(code, task, rows, block, datasets, top + task.height, longest)
         left = code.stack([code.minimum(n - top, task.height) for n in lengths])
         active = reducing.weigh(code, block, T, left, weighted, task.drop != 0)
         heaviest = reducing.normalise(code, block, T)
         reducing.centre(code, block, T, heaviest, active, task.centre != 0)
         reducing.factor(code, block, T, active)
+
+
+def _look_ahead(
+    code: Code,
+    task: Task,
+    rows: Rows,
+    block: reducing.Block,
+    datasets: Buffer,
+    top: Value,
+    longest: Value,
+) -> None:
+    """Note where the next block starts: at row `top`, or else in the next datasets."""
+    last = (task.end - 1) // _panels(code, task)
+    for lane in code.range(0, code.lanes):
+        following = code.minimum(datasets[lane] + code.lanes, last)
+        dataset = code.where(top < longest, datasets[lane], following)
+        for part, source in enumerate(rows[:2]):
+            skip = code.where(top < longest, top * source.row_step, 0)
+            block.ahead[part * code.lanes + lane] = (
+                code.array(source.addresses)[dataset] + skip
+            )
+
+
+def _panels(code: Code, task: Task) -> Value:
+    return code.maximum((task.q + task.panel - 1) // code.maximum(task.panel, 1), 1)
 
 
 def _move_triangle(

@@ -44,7 +44,7 @@ def _read_shared(
 ) -> None:
     """Rows that every lane has. Adjacent values are read as transposed squares."""
     size = code.dtype.itemsize
-    across = source.columns, source.column_step, block.strides[0]
+    across = source.columns, source.column_step, code.index(block.strides[0])
     down = height, source.row_step, code.index(block.strides[1])
     by_rows = (source.column_step == size) & (source.columns > 1)
     (count, step, pitch), (lines, line_step, line_pitch) = (

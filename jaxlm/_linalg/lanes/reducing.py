@@ -6,16 +6,13 @@ accurate whatever the design. Matrices are indexed `[column, row]`.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlm._linalg import rank
 from jaxlm._linalg.lanes.simd import Buffer, Code, Value
 from jaxlm._linalg.triangle import Triangle, two_sum
-
-# This many columns are cleared together; they and their sums fit in 16 registers.
-PANEL = 6
 
 
 class Block(NamedTuple):
@@ -27,6 +24,7 @@ class Block(NamedTuple):
         units: Room for the scale of each column.
         inverses: Room for the inverse of each pivot column's squared norm, and of its norm.
         R: Room for the factor of the scaled columns.
+        ahead: For `X` and for `Y`, the address of each lane's next block.
     """
 
     A: Buffer
@@ -34,6 +32,7 @@ class Block(NamedTuple):
     units: Buffer
     inverses: Buffer
     R: Buffer
+    ahead: Buffer
     height: Value
     p: Value
     m: Value
@@ -125,16 +124,16 @@ def centre(
         first = column[height] * earlier
         mean = code.variable(first * earlier)
         peak = code.variable(code.maximum(abs(first), T.spread[j] * earlier))
-        marks = [code.variable(code.full(0, rank.integer_type(dtype))) for _ in range(2)]
+        T.grade[j] = _grade(code, block, column, T.grade[j])
+        ahead = block.ahead.rows_from(code.where(j < block.p, code.index(0), code.lanes))
+        done = code.where(j < block.p, j, j - block.p) * height
         for i in code.range(0, height):
+            # The next block arrives from memory while this one is worked on.
+            code.prefetch(ahead[i & code.lanes - 1] + (done + i) * dtype.itemsize)
             root = roots[i]
-            value = code.where(root != 0, column[i], 0)
-            for mark, bits in zip(marks, rank.marks(code, dtype, value), strict=True):
-                mark.set(mark | bits)
-            column[i] = difference = value - origin
+            column[i] = difference = code.where(root != 0, column[i] - origin, 0)
             mean.add((weighted := difference * root) * root)
             peak.set(code.maximum(abs(weighted), peak))
-        T.grade[j] = code.maximum(rank.grade(code, dtype, *marks), T.grade[j])
 
         finite, shift = code.isfinite(mean), code.where(wanted, mean, 0)
         inverse, block.units[j] = rank.unit_scale(code, dtype, peak)
@@ -147,15 +146,32 @@ def centre(
         T.remainder[j] = code.where(active, remainder, T.remainder[j])
 
 
+def _grade(code: Code, block: Block, column: Buffer, earlier: Value) -> Value:
+    """The grade of a column. Measured values show theirs at once, which ends the search."""
+    marks = [code.variable(code.full(0, rank.integer_type(code.dtype))) for _ in range(2)]
+    grade = code.variable(earlier)
+    for turn in code.range(0, 2):
+        with code.when(code.any(grade < rank.FULL)):
+            end = code.where(turn == 0, code.minimum(block.height, 2), block.height)
+            for i in code.range(2 * turn, end):
+                value = code.where(block.roots[i] != 0, column[i], 0)
+                for mark, bits in zip(
+                    marks, rank.marks(code, code.dtype, value), strict=True
+                ):
+                    mark.set(mark | bits)
+            grade.set(code.maximum(rank.grade(code, code.dtype, *marks), earlier))
+    return grade
+
+
 def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
     """Replace the factor of `T` by that of the block, in the `active` lanes."""
-    panels = (block.m + PANEL - 1) // PANEL
-    for panel in code.range(0, panels):
-        first = panel * block.m // panels
-        width = (panel + 1) * block.m // panels - first
-        for size in range(1, PANEL + 1):
-            with code.when(width == size):
-                _factor_panel(code, block, [first + t for t in range(size)])
+    # A panel's multiples and sums fit in the registers, of which AVX-512 has twice as many.
+    most = 4 if code.lanes * code.dtype.itemsize == 64 else 3
+    for end in code.range((block.m + most - 1) % most + 1, block.m + 1, most):
+        first = code.maximum(end - most, 0)
+        for size in range(1, most + 1):
+            with code.when(end - first == size):
+                _factor_panel(code, block, [first + t for t in range(size)], size == most)
     for j in code.range(0, block.m):
         square = code.variable(0)
         for i in code.range(0, code.minimum(j, block.p) + 1):
@@ -166,41 +182,70 @@ def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
         T.spread[j] = code.where(active, code.sqrt(square) * block.units[j], T.spread[j])
 
 
-def _factor_panel(code: Code, block: Block, panel: list[Value]) -> None:
+def _factor_panel(code: Code, block: Block, panel: list[Value], in_pairs: bool) -> None:
     """Clear each earlier column from the `panel`, which stays in the first cache.
 
-    One pass over the rows clears one pivot, and takes the products with the next.
+    One pass over the rows clears the last pivots, and takes the products with the next.
+    Pivot `j` is zero below row `j` of the earlier triangle.
     """
     A, R, inverses, p = block.A, block.R, block.inverses, block.p
-    columns = [A.row(c) for c in panel]
-    multiples = [code.variable(0) for _ in panel]
+    columns, top = [A.row(c) for c in panel], block.height + 2
+    older, newer = ([code.variable(0) for _ in panel] for _ in range(2))
 
-    def sweep(cleared: Value, rows: Value, pivot: Buffer | None) -> list[Value]:
-        sums = [code.variable(0) for _ in panel]
-        for i in code.range(0, rows):
-            old = A[cleared, i]
-            values = [a[i] - r * old for a, r in zip(columns, multiples, strict=True)]
-            for column, value in zip(columns, values, strict=True) if pivot else ():
-                column[i] = value
-            other = pivot and pivot[i]
-            for total, value in zip(sums, values, strict=True):
-                total.add(value * (value if other is None else other))
-        return [total + 0 for total in sums]
+    def cleared(i: Value, *steps: tuple[Value, list[Any]]) -> list[Value]:
+        """Row `i` of the panel, less these multiples of these pivots."""
+        values = [column[i] for column in columns]
+        for j, multiples in steps:
+            pivot = A[code.maximum(j, 0), i]
+            values = [a - r * pivot for a, r in zip(values, multiples, strict=True)]
+        for column, value in zip(columns, values, strict=True):
+            column[i] = value
+        return values
 
-    for j in code.range(0, code.minimum(panel[-1] + 1, p)):
-        # Pivot `j` is zero below row `j` of the earlier triangle.
-        products = sweep(code.maximum(j - 1, 0), block.height + 2 + j, A.row(j))
+    def record(j: Value, products: list[Any], multiples: list[Any]) -> None:
+        for c, product, multiple in zip(panel, products, multiples, strict=True):
+            R[c, j] = product * inverses[1, j]
+            multiple.set(code.where(c > j, product * inverses[0, j], 0))
+
+    # Finished pivots are taken two at a time, which halves the stores.
+    paired = code.minimum(panel[0], p) & ~1 if in_pairs else code.index(0)
+    for j in code.range(0, paired, 2) if in_pairs else ():
+        first, second = ([code.variable(0) for _ in panel] for _ in range(2))
+        overlap = code.variable(0)
+        for i in code.range(0, top + j + 1):
+            values = cleared(i, (j - 2, older), (j - 1, newer))
+            _accumulate(
+                first + second, values * 2, [A[j + t, i] for t in (0, 1) for _ in panel]
+            )
+            overlap.add(A[j, i] * A[j + 1, i])
+        record(j, first, older)
+        # The two are not quite orthogonal, so clearing one changes the other's products.
+        record(j + 1, [a - r * overlap for a, r in zip(second, older, strict=True)], newer)
+    for i in code.range(0, code.where(paired > 0, top + paired, 0)) if in_pairs else ():
+        cleared(i, (paired - 2, older))
+
+    for j in code.range(paired, code.minimum(panel[-1] + 1, p)):
+        products = [code.variable(0) for _ in panel]
+        for i in code.range(0, top + j):
+            _accumulate(products, cleared(i, (j - 1, newer)), [A[j, i]] * len(panel))
         for c, product in zip(panel, products, strict=True):
             R[c, j] = product
         with code.when(j >= panel[0]):
             usable = R[j, j] > rank.smallest_square(code.dtype)
             inverses[0, j] = code.where(usable, 1 / R[j, j], 0)
             inverses[1, j] = code.sqrt(inverses[0, j])
-        for c, product, multiple in zip(panel, products, multiples, strict=True):
-            R[c, j] = product * inverses[1, j]
-            multiple.set(code.where(c > j, product * inverses[0, j], 0))
+        record(j, products, newer)
+
     with code.when(panel[-1] >= p):
-        squares = sweep(code.maximum(p - 1, 0), block.height + 2 + p, None)
+        squares = [code.variable(0) for _ in panel]
+        for i in code.range(0, top + p):
+            values = cleared(i, (p - 1, newer))
+            _accumulate(squares, values, values)
         for c, square in zip(panel, squares, strict=True):
             with code.when(c >= p):
                 R[c, p] = code.sqrt(square)
+
+
+def _accumulate(sums: list[Any], left: list[Value], right: list[Value]) -> None:
+    for total, a, b in zip(sums, left, right, strict=True):
+        total.add(a * b)

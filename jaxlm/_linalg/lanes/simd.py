@@ -77,7 +77,7 @@ class Value:
     __mul__ = __rmul__ = _operator("mul", "fmul")
     __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", True)
     __truediv__, __rtruediv__ = _operator("", "fdiv"), _operator("", "fdiv", True)
-    __floordiv__, __xor__ = _operator("sdiv"), _operator("xor")
+    __floordiv__, __mod__, __xor__ = _operator("sdiv"), _operator("srem"), _operator("xor")
     __and__, __or__, __rshift__ = _operator("and_"), _operator("or_"), _operator("lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
     __eq__, __ne__ = map(_comparison, ("==", "!="))  # pyright: ignore[reportAssignmentType]
