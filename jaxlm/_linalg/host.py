@@ -24,8 +24,9 @@ from jaxlm._linalg.solution import (
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime.precision import aligned
 
-# Up to this many columns, the kernel is faster than matrix products.
-_NARROW = 64
+# Up to this many columns the kernel is faster than matrix products, for a dataset in strips
+# and for a shorter one.
+_NARROW_IF_LONG, _NARROW = 80, 128
 # Up to this many it is faster than LAPACK's QR, if a dataset has strips for all its lanes.
 _MODERATE = 256
 # Rounding error grows with the rows that one lane takes, so longer datasets are cut.
@@ -63,15 +64,12 @@ def solve_datasets(
     (X, Y, _), count = rows.data, len(rows.lengths)
     p, shared = X.shape[-1], out is None
     out = out or _empty_solution(X.dtype, count, p, Y.shape[-1])
-    if p > _NARROW:
-        left = _quickly(rows, lambda data: products.solve(data, drop, intercept), out)
-    else:
-        long = rows.lengths > _STRIP
-        short = rows._replace(lengths=np.where(long, 0, rows.lengths))
-        doubtful = long.all() or running.run(
-            short, None, out, drop=drop, intercept=intercept
-        )
-        left = np.flatnonzero(long | doubtful)
+    # Each way gives the datasets that it has left for the stable reduction.
+    left = rows.lengths > _STRIP if p <= _NARROW else np.ones(count, bool)
+    if not left.all():
+        short = rows._replace(lengths=np.where(left, 0, rows.lengths))
+        left |= running.run(short, None, out, drop=drop, intercept=intercept)
+    left = _quickly(rows, left, lambda data: products.solve(data, drop, intercept), out)
     out = _completed(out, len(left) > 0) if shared else out
     for some in _blocks(left, _triangle_bytes(rows)):
         again = solve_triangles(_reduce_stably(rows.take(some), drop), intercept)
@@ -118,10 +116,8 @@ def merge(parts: Triangle) -> Triangle:
 
 
 def _reduce(rows: Datasets, drop: bool) -> Triangle:
-    if rows.data.X.shape[-1] <= _NARROW:
-        return _reduce_stably(rows, drop)
-    out = _empty_triangle(rows)
-    hard = _quickly(rows, lambda data: products.reduce(data, drop), out)
+    out, every = _empty_triangle(rows), np.ones(len(rows.lengths), bool)
+    hard = _quickly(rows, every, lambda data: products.reduce(data, drop), out)
     _put(out, hard, _reduce_stably(rows.take(hard), drop))
     return out
 
@@ -170,13 +166,18 @@ def _by_lapack(rows: Datasets, drop: bool) -> Triangle:
     return out
 
 
-def _quickly(rows: Datasets, attempt: Callable[[Data], Any], out: Any) -> np.ndarray:
-    """Put the `attempt` at each dataset in `out`, and return the hard ones."""
-    hard = (rows.lengths <= rows.data.X.shape[-1]) | (rows.data.Y.shape[-1] == 0)
-    for i in np.flatnonzero(~hard):
-        result, hard[i] = attempt(rows.view(i))
-        _put(out, i, result)
-    return np.flatnonzero(hard)
+def _quickly(
+    rows: Datasets, left: np.ndarray, quick: Callable[[Data], Any], out: Any
+) -> np.ndarray:
+    """Try matrix products on the wide datasets that are `left`, and return all the rest."""
+    p, q = rows.data.X.shape[-1], rows.data.Y.shape[-1]
+    if p > _NARROW_IF_LONG and q:
+        for i in np.flatnonzero(left & (rows.lengths > (p if p > _NARROW else _STRIP))):
+            attempt = quick(rows.view(i))
+            result, hard = attempt(False)
+            result, left[i] = attempt(True) if hard else (result, hard)
+            _put(out, i, result)
+    return np.flatnonzero(left)
 
 
 def _blocks(index: np.ndarray, cost: int) -> list[np.ndarray]:

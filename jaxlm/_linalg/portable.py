@@ -41,7 +41,7 @@ def reduce(data: Data, drop: bool) -> Triangle:
 
 
 def _in_blocks[T](
-    data: Data, quick: Callable[[Data], tuple[T, Array]], stable: Callable[[Data], T]
+    data: Data, quick: Callable[[Data], products.Attempt[T]], stable: Callable[[Data], T]
 ) -> T:
     batch, size = data.batch, _bytes(data)
     if 0 in (*batch, *data.X.shape[-2:], data.Y.shape[-1]):
@@ -49,10 +49,17 @@ def _in_blocks[T](
 
     def block(*arrays: Any) -> T:
         data = Data(*arrays)
-        results, hard = quick(data)
-        return control.cond(
-            hard.any(), lambda: _redo(results, hard, data, stable), lambda: results
-        )
+        attempt = quick(data)
+        results, hard = attempt(False)
+
+        def again() -> T:
+            better, still = attempt(True)
+            both = choose(hard, better, results)
+            return control.cond(
+                still.any(), lambda: _redo(both, still, data, stable), lambda: both
+            )
+
+        return control.cond(hard.any(), again, lambda: results)
 
     if not batch or not isinstance(size, int) or _is_partitioned():
         return block(*data)

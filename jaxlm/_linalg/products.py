@@ -6,6 +6,7 @@ means, which cures years and timestamps, and a check on the result says which da
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jaxlm._linalg.scaled import Scaled
 from jaxlm._linalg.small import cholesky, dots, matmul, matvec, nonzero, row_sum
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.tolerances import growth_limit, inflation_limit
-from jaxlm._linalg.triangle import Data, Triangle
+from jaxlm._linalg.triangle import Data, Triangle, two_sum
 from jaxlm._runtime.namespace import namespace
 
 # The origin is the mean of this many rows.
@@ -28,6 +29,11 @@ _RUN = 1024
 _FUSED = 5
 
 
+# Gives results, and which datasets are hard. If its argument is true, the residuals are
+# first computed from the rows, which a nearly perfect fit needs.
+type Attempt[T] = Callable[[bool], tuple[T, Any]]
+
+
 class _Moments(NamedTuple):
     """Of the columns of `[X, Y]`.
 
@@ -36,85 +42,138 @@ class _Moments(NamedTuple):
         covariance: Of each column with those of the design.
         square: Each column's mean square about the origin; rounding is relative to it.
         usable: Whether no sum has left the range of floats.
+        of_residuals: From coefficients to the covariance and variance of their residuals.
     """
 
     triangle: Triangle
     covariance: Any
     square: Any
     usable: Any
+    of_residuals: Callable[[Any], tuple[Any, Any]]
 
 
-def solve(data: Data, drop: bool, intercept: bool = True) -> tuple[Solution, Any]:
-    """The solutions, and which datasets are hard. No axis is empty."""
+class _Regression(NamedTuple):
+    """Of each response on the design, in scaled units.
+
+    Attributes:
+        lower: Cholesky's factor of the design.
+        inverse: Its inverse.
+        effects: The coefficients of the orthonormal columns.
+        coef: Those of the design's columns.
+        rss: The mean square of the residuals.
+        accurate: Whether the design passes the check.
+        resolved: Whether the responses do.
+    """
+
+    lower: Any
+    inverse: Any
+    effects: Any
+    coef: Any
+    rss: Any
+    accurate: Any
+    resolved: Any
+
+
+def solve(data: Data, drop: bool, intercept: bool = True) -> Attempt[Solution]:
+    """No axis of the `data` is empty."""
     xp, p, moments = namespace(data), data.X.shape[-1], _moments(data, drop)
     scaled = Scaled.of(moments.triangle, p, intercept)
-    mean, inverse, constant = scaled.mean, scaled.inverse, scaled.constant
+    mean, constant = scaled.mean, scaled.constant
     # Without a constant column to take up the means, they stay in the columns.
     uncentred = xp.where(constant.any(-1, keepdims=True), 0, mean)
-    gram = moments.covariance * inverse[..., None] * inverse[..., None, :p]
-    gram = gram + uncentred[..., None] * uncentred[..., None, :p]
-    total = scaled.sizes.spread**2 + uncentred**2
-    square = moments.square * inverse * inverse + uncentred**2
-    _, basis, effects, coef, rss, accurate = _regress(gram, total, square, constant)
+    first = _regress(moments, scaled, uncentred, constant)
 
     # The constant column takes the mean out of each combination of the others.
     share = xp.where(constant, 1 / mean[..., :p], 0)[..., None, :]
     own = constant.astype(mean.dtype)
-    basis = basis * (1 - own)[..., None, :]
+    basis = first.inverse * (1 - own)[..., None, :]
     basis = basis + (own - matvec(basis, mean[..., :p]))[..., None] * share
-    coef = coef + (mean[..., p:] - matvec(coef, mean[..., :p]))[..., None] * share
-
-    spare = moments.triangle.nobs[..., None] - p
-    one = xp.ones((), mean.dtype)
+    one, spare = xp.ones((), mean.dtype), moments.triangle.nobs[..., None] - p + 1
     clear = rank.is_independent(mean.dtype, one, scaled.terms(basis), spare).all(-1)
-    kept = xp.ones(constant.shape, bool)
-    solution = scaled.solution(basis, kept, coef, rss, row_sum(effects * effects))
-    easy = moments.usable & accurate & clear & (constant.sum(-1) <= 1)
-    return solution, ~easy & ~xp.isnan(moments.square[..., :p]).any(-1)
+    easy = moments.usable & first.accurate & clear & (constant.sum(-1) <= 1)
+    failed = xp.isnan(moments.square[..., :p]).any(-1)
+
+    def attempt(thorough: bool) -> tuple[Solution, Any]:
+        fit = _refined(first, moments, scaled, uncentred) if thorough else first
+        coef = (
+            fit.coef + (mean[..., p:] - matvec(fit.coef, mean[..., :p]))[..., None] * share
+        )
+        kept, explained = xp.ones(constant.shape, bool), row_sum(fit.effects**2)
+        solution = scaled.solution(basis, kept, coef, fit.rss, explained)
+        return solution, ~(easy & fit.resolved) & ~failed
+
+    return attempt
 
 
-def reduce(data: Data, drop: bool) -> tuple[Triangle, Any]:
-    """The triangles, and which datasets are hard. No axis is empty."""
-    xp, p = namespace(data), data.X.shape[-1]
-    T, covariance, square, usable = _moments(data, drop)
-    constant = T.spread[..., :p] == 0
-    lower, _, effects, _, rss, accurate = _regress(
-        covariance, T.spread**2, square, constant
-    )
-    columns = xp.concatenate([xp.where(constant[..., None], 0, lower), effects], -2)
-    last = xp.concatenate([xp.zeros_like(T.spread[..., :p]), xp.sqrt(rss)], -1)
-    factor = xp.concatenate([columns, last[..., None]], -1).mT
+def reduce(data: Data, drop: bool) -> Attempt[Triangle]:
+    """No axis of the `data` is empty."""
+    xp, p, moments = namespace(data), data.X.shape[-1], _moments(data, drop)
+    T = moments.triangle
+    scaled, constant, none = Scaled.of(T, p, True), T.spread[..., :p] == 0, 0 * T.spread
+    first = _regress(moments, scaled, none, constant)
     # If the grade could decide the rank, it has to be read from the values.
-    sizes = Scaled.of(T, p, True).sizes
-    clear = (sizes.spread == 0) | (sizes.spread > inflation_limit(rss.dtype) * sizes.noise)
-    easy = usable & accurate & clear.all(-1) & xp.isfinite(square).all(-1)
-    return T._replace(factor=factor), ~easy
+    _, spread, noise = scaled.own(slice(p))
+    clear = constant | (spread > p * inflation_limit(spread.dtype) ** 0.5 * noise)
+    easy = moments.usable & first.accurate & clear.all(-1)
+    easy = easy & xp.isfinite(moments.square).all(-1)
+
+    def attempt(thorough: bool) -> tuple[Triangle, Any]:
+        fit = _refined(first, moments, scaled, none) if thorough else first
+        design = xp.where(constant[..., None], 0, fit.lower)
+        last = xp.concatenate([none[..., :p], xp.sqrt(fit.rss)], -1)[..., None]
+        columns = xp.concatenate([xp.concatenate([design, fit.effects], -2), last], -1)
+        return T._replace(factor=(columns * scaled.unit[..., None]).mT), ~(
+            easy & fit.resolved
+        )
+
+    return attempt
 
 
-def _regress(gram: Any, total: Any, square: Any, skipped: Any) -> tuple[Any, ...]:
-    """Regress each response on the columns that are not `skipped`, which are zero.
-
-    Returns:
-        Cholesky's factor and its inverse; the effects, coefficients and residual sums of
-        squares; and whether all these are accurate.
-    """
-    xp, p, dtype = namespace(gram), gram.shape[-1], gram.dtype
-    ones = xp.eye(p, dtype=dtype) * skipped[..., None]
-    lower, inverse = cholesky(gram[..., :p, :] + ones)
+def _regress(moments: _Moments, scaled: Scaled, means: Any, skipped: Any) -> _Regression:
+    """On the columns that are not `skipped`, which are zero. These `means` are put back."""
+    xp, p, dtype, shrink = namespace(means), scaled.p, means.dtype, scaled.inverse
+    gram = moments.covariance * shrink[..., None] * shrink[..., None, :p]
+    gram = gram + means[..., None] * means[..., None, :p]
+    square = moments.square * shrink * shrink + means**2
+    lower, inverse = cholesky(
+        gram[..., :p, :] + xp.eye(p, dtype=dtype) * skipped[..., None]
+    )
     effects = matmul(gram[..., p:, :], inverse.mT)
-    coef, rss = matmul(effects, inverse), total[..., p:] - row_sum(effects * effects)
+    coef = matmul(effects, inverse)
+    rss = (scaled.sizes.spread**2 + means**2)[..., p:] - row_sum(effects * effects)
     inflation = square[..., :p] * row_sum((inverse * inverse).mT)
     cancelled = square[..., p:] + matvec(coef * coef, square[..., :p])
     # A response that holds NaN has no digits to lose.
-    sound = (cancelled <= growth_limit(dtype) * rss) | xp.isnan(square[..., p:])
-    accurate = (inflation <= inflation_limit(dtype)).all(-1) & sound.all(-1)
-    return lower, inverse, effects, coef, rss, accurate
+    resolved = (cancelled <= growth_limit(dtype) * rss) | xp.isnan(square[..., p:])
+    accurate = (inflation <= inflation_limit(dtype)).all(-1)
+    return _Regression(lower, inverse, effects, coef, rss, accurate, resolved.all(-1))
+
+
+def _refined(
+    fit: _Regression, moments: _Moments, scaled: Scaled, means: Any
+) -> _Regression:
+    """After a fit of its own residuals, in which nothing large cancels."""
+    xp, p = namespace(means), scaled.p
+    of_design, of_responses = scaled.inverse[..., None, :p], scaled.inverse[..., p:]
+    cross, total = moments.of_residuals(fit.coef * scaled.unit[..., p:, None] * of_design)
+    mean = means[..., p:] - matvec(fit.coef, means[..., :p])
+    cross = (
+        cross * of_responses[..., None] * of_design + mean[..., None] * means[..., None, :p]
+    )
+    change = matmul(cross, fit.inverse.mT)
+    rss = total * of_responses * of_responses + mean * mean - row_sum(change * change)
+    return fit._replace(
+        effects=fit.effects + change,
+        coef=fit.coef + matmul(change, fit.inverse),
+        rss=xp.maximum(rss, 0),
+        resolved=xp.ones_like(fit.resolved),
+    )
 
 
 def _moments(data: Data, drop: bool) -> _Moments:
     xp, dtype, (n, p) = namespace(data), data.X.dtype, data.X.shape[-2:]
     batch, weights = data.batch, data.row_weights(drop)
-    data, unit = Data(*data[:2], weights).spread_out(), xp.ones(batch, dtype)
+    data, unit = Data(data.X, data.Y, weights).spread_out(), xp.ones(batch, dtype)
     nobs, log_weight = xp.full(batch, n), xp.zeros(batch, dtype)
     if data.weights is not None:
         nobs = (data.weights != 0).sum((-2, -1))
@@ -122,24 +181,33 @@ def _moments(data: Data, drop: bool) -> _Moments:
         roots = xp.sqrt(data.weights)
         inverse, unit = rank.unit_scale(xp, dtype, roots.max((-2, -1)))
         data = data._replace(weights=roots * inverse[..., None, None])
-    origins = [_origin(a, data.weights) for a in data[:2]]
-    cross, square, first, weight = _sums_in_runs(data, origins)
+    origins = [_origin(a, data.weights) for a in (data.X, data.Y)]
+    cross, square, first, weight = _in_runs(_sums, data, *origins)
 
-    origin = xp.concatenate(origins, -1)[..., 0, :]
-    share = 1 / weight[..., None]
+    origin, share = xp.concatenate(origins, -1)[..., 0, :], 1 / weight[..., None]
     shift, square = first * share, square * share
-    covariance = cross * share[..., None] - shift[..., None] * shift[..., None, :p]
-    spread = xp.sqrt(square - shift * shift)
+
+    def centred(cross: Any, means: Any) -> Any:
+        return cross * share[..., None] - means[..., None] * shift[..., None, :p]
+
+    def of_residuals(coef: Any) -> tuple[Any, Any]:
+        cross, square, first = _in_runs(_residual_sums, data, *origins, coef)
+        return centred(cross, first * share), square * share - (first * share) ** 2
+
     # A square of 0 shows a constant only if no difference could have underflowed.
     least = rank.smallest_square(dtype) / float(np.finfo(dtype).eps) ** 2
     too_small = xp.where(square == 0, origin * origin, square) < least
     usable = ~(too_small | (square == np.inf)).any(-1)
-    grade = xp.full(square.shape, rank.SINGLE, dtype)
-    offset = origin + shift
-    facts = offset, (origin - offset) + shift, spread, grade, xp.sqrt(weight) * unit
+    grade, spread = (
+        xp.full(square.shape, rank.SINGLE, dtype),
+        xp.sqrt(square - shift * shift),
+    )
+    facts = *two_sum(origin, shift), spread, grade, xp.sqrt(weight) * unit, log_weight, nobs
     # Without any weight the moments are NaN, but the data are not at fault.
     square = xp.where(nobs[..., None] == 0, 0, square)
-    return _Moments(Triangle(None, *facts, log_weight, nobs), covariance, square, usable)
+    return _Moments(
+        Triangle(None, *facts), centred(cross, shift), square, usable, of_residuals
+    )
 
 
 def _origin(values: Any, roots: Any) -> Any:
@@ -155,37 +223,47 @@ def _origin(values: Any, roots: Any) -> Any:
     return heaviest + moved.sum(-2, keepdims=True) / (1 + shares.sum(-2, keepdims=True))
 
 
-def _sums_in_runs(data: Data, origins: list[Any]) -> tuple[Any, ...]:
-    """`_sums` of all the rows. NumPy takes one run at a time, which stays in its cache."""
+def _in_runs(sums: Callable[..., Any], data: Data, *matrices: Any) -> Any:
+    """`sums(data, *matrices)`. NumPy takes one run at a time, which stays in its cache."""
     n, p = data.X.shape[-2:]
     if not isinstance(n, int) or n <= 2 * (run := max(_RUN, 4 * p)):
-        return _sums(data, origins)
+        return sums(data, *matrices)
     add = functools.partial(jax.tree.map, lambda a, b: a + b)
     if namespace(data) is np:
-        half = n // 2
-        halves = data.rows(slice(half)), data.rows(slice(half, n))
-        return add(*(_sums_in_runs(part, origins) for part in halves))
+        halves = data.rows(slice(n // 2)), data.rows(slice(n // 2, n))
+        return add(*(_in_runs(sums, half, *matrices) for half in halves))
     # A length that divides the rows spares a copy of them.
     run = next((size for size in range(run, run // 2, -1) if n % size == 0), run)
     whole, axis = n - n % run, len(data.batch)
     runs = jax.tree.map(
-        lambda a: a.reshape(*a.shape[:axis], -1, run, a.shape[-1]), data.rows(slice(whole))
+        lambda a: a.reshape(*a.shape[:axis], whole // run, run, a.shape[-1]),
+        data.rows(slice(whole)),
     )
-    sums = _sums(runs, [a[..., None, :, :] for a in origins])
-    sums = jax.tree.map(lambda a: a.sum(axis), sums)
-    return sums if whole == n else add(sums, _sums(data.rows(slice(whole, n)), origins))
+    each = sums(runs, *(a[..., None, :, :] for a in matrices))
+    total = jax.tree.map(lambda a: a.sum(axis), each)
+    return total if whole == n else add(total, sums(data.rows(slice(whole, n)), *matrices))
 
 
-def _sums(data: Data, origins: list[Any]) -> tuple[Any, ...]:
-    """Weighted sums of the products with the design, the squares, the values and 1."""
-    xp, (X, Y, roots) = namespace(data), data
-    p, q = X.shape[-1], Y.shape[-1]
-    X, Y = X - origins[0], Y - origins[1]
+def _weighted(data: Data, origins: tuple[Any, ...]) -> tuple[Any, Any, Any]:
+    """The moved and weighted `X` and `Y`, and the roots of the weights."""
+    xp, roots = namespace(data), data.weights
+    X, Y = data.X - origins[0], data.Y - origins[1]
     if roots is None:
-        roots = xp.ones((*X.shape[:-1], 1), X.dtype)
-    else:
-        X, Y = (xp.where(roots != 0, a * roots, 0) for a in (X, Y))
-    weight = (roots * roots).sum((-2, -1))
+        return X, Y, xp.ones((*X.shape[:-1], 1), X.dtype)
+    return xp.where(roots != 0, X * roots, 0), xp.where(roots != 0, Y * roots, 0), roots
+
+
+def _residual_sums(data: Data, *origins_and_coef: Any) -> tuple[Any, ...]:
+    """Weighted sums of their products with the design, their squares and their values."""
+    X, Y, roots = _weighted(data, origins_and_coef)
+    residuals = (Y - matmul(X, origins_and_coef[-1].mT)).mT
+    return matmul(residuals, X), row_sum(residuals**2), matmul(residuals, roots)[..., 0]
+
+
+def _sums(data: Data, *origins: Any) -> tuple[Any, ...]:
+    """The same for every column, and the sum of the weights."""
+    xp, (X, Y, roots) = namespace(data), _weighted(data, origins)
+    p, q, weight = X.shape[-1], Y.shape[-1], (roots * roots).sum((-2, -1))
     if xp is np or q > p:
         design = matmul(X.mT, X)
         cross = xp.concatenate([design, matmul(Y.mT, X)], -2)
