@@ -17,8 +17,9 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
+from jaxlm._runtime.precision import aligned
+
 _INDEX, _BYTE, _POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
-_CACHE_LINE = 64
 
 
 class Target(NamedTuple):
@@ -355,8 +356,8 @@ def call(function: Callable[..., None], dtype: np.dtype, *arguments: Any) -> Non
     packed = (ctypes.c_int64 * len(words))(*words)
     # A kernel that lacks scratch memory does nothing but say how much it needs.
     while need := _compiled[key](packed, *getattr(_threads, "scratch", _NO_SCRATCH)[:2]):
-        memory = allocate(need + _CACHE_LINE)
-        _threads.scratch = -(-memory.ctypes.data // _CACHE_LINE) * _CACHE_LINE, need, memory
+        memory = allocate(need)
+        _threads.scratch = memory.ctypes.data, need, memory
 
 
 def _words(arguments: tuple[Any, ...], words: list[int]) -> list[int]:
@@ -369,7 +370,7 @@ def _words(arguments: tuple[Any, ...], words: list[int]) -> list[int]:
 
 
 def allocate(size: int) -> np.ndarray:
-    return np.empty(size, np.uint8)
+    return aligned((size,), np.uint8)
 
 
 def _load(module: Any, machine: Any) -> Any:
