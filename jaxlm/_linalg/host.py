@@ -160,9 +160,9 @@ def _by_kernel(rows: Datasets, drop: bool, centre: bool = True) -> Triangle:
 def _by_lapack(rows: Datasets, drop: bool) -> Triangle:
     out = _empty_triangle(rows)
     for i, length in enumerate(rows.lengths):
-        _put(
-            out, i, householder.reduce(rows.view(i), drop) if length else Triangle(*[0] * 8)
-        )
+        # LAPACK's long sums would round float32 by more than the rank rule allows for.
+        data = jax.tree.map(lambda a: a.astype(np.float64, copy=False), rows.view(i))
+        _put(out, i, householder.reduce(data, drop) if length else Triangle(*[0] * 8))
     return out
 
 

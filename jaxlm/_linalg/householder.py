@@ -84,8 +84,12 @@ def _centre(values: Any, remainders: Any, roots: Any) -> tuple[Any, ...]:
     origin = xp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
     differences = (values - origin) + remainders
     mean = (differences * shares * shares).sum(-2, keepdims=True)
-    finite = xp.isfinite(mean)
-    rows = xp.where(finite, (differences - mean) * shares, 0)
+    # The second sum corrects the rounding of the first, which would hide a dependence.
+    differences = differences - mean
+    rest = (differences * shares * shares).sum(-2, keepdims=True)
+    finite = xp.isfinite(rest)
+    rows = xp.where(finite, (differences - rest) * shares, 0)
     offset, remainder = two_sum(origin[..., 0, :], mean[..., 0, :])
+    offset, remainder = two_sum(offset, remainder + rest[..., 0, :])
     offset = xp.where(finite[..., 0, :], offset, np.nan)
     return rows, shares, offset, remainder, (total * unit)[..., 0, 0]

@@ -31,7 +31,9 @@ def test_a_bad_value_spoils_only_its_dataset_or_response(bad, q):
 
     for name in ["coef", "rss", "r_squared", *INFERENCE]:
         assert np.isnan(getattr(fit, name)[spoilt]).all()
-        assert np.array_equal(getattr(fit, name)[~spoilt], getattr(clean, name)[~spoilt])
+        # On a GPU, infinity sends the other responses of its dataset the stable way.
+        ours, alone = (getattr(each, name)[~spoilt] for each in (fit, clean))
+        np.testing.assert_allclose(ours, alone, 1e-11)
 
 
 def test_infinity_is_not_a_missing_value():

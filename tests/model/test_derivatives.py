@@ -154,3 +154,30 @@ def test_min_norm_coef_follows_a_moving_null_vector():
 
     expected = differences(lambda s: np.linalg.pinv(design(s), 1e-10) @ y, 1e-5)(np.ones(1))
     np.testing.assert_allclose(slope, expected, rtol=1e-6, atol=1e-9)
+
+
+def test_float32_gradient_of_rss_on_an_ill_conditioned_design():
+    x = np.linspace(-2, 2, 70)
+    y = np.sin(2 * x) + 0.1 * np.random.default_rng(0).normal(size=70)
+    at = np.array([0.45, 0.6, 0.85, 1])
+
+    def design(a, xp):
+        return jaxlm.add_intercept(xp.tanh(x[:, None] * a))
+
+    slope = jax.grad(lambda a: jaxlm.fit(design(a, jax.numpy), y.astype("f4")).rss)(at)
+
+    def rss(a):
+        return np.linalg.lstsq(design(a, np), y)[1][0]
+
+    expected = [(rss(at + step) - rss(at - step)) / 2e-5 for step in 1e-5 * np.eye(4)]
+    np.testing.assert_allclose(slope, expected, 0.02)
+
+
+def test_gradient_of_the_shortest_solution_with_nearly_equal_columns():
+    X, y = np.array([[2, 2, 0], [1, 1.0002, 1]]), np.array([1.0, 3])
+
+    slope = jax.grad(lambda X: jaxlm.fit(X, y.astype("f4")).min_norm_coef[0])(X)
+
+    steps = 1e-6 * np.eye(6).reshape(2, 3, 2, 3)
+    expected = ((np.linalg.pinv(X + steps) - np.linalg.pinv(X - steps)) @ y)[..., 0] / 2e-6
+    np.testing.assert_allclose(slope, expected, atol=1e-3)

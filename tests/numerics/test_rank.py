@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 from references import exact, householder, problem
@@ -110,3 +111,75 @@ def test_drops_the_later_of_any_dependent_columns(dtype, n, p):
         np.testing.assert_allclose(
             fitted[i], Q @ (Q.T @ y[i]), atol=200 * size * np.finfo(dtype).eps
         )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(200, 100, 4), (4, 50_000, 5), (2, 3000, 150)])
+def test_sums_of_equal_values_hide_no_dependence(dtype, shape):
+    (count, n, k), rng = shape, np.random.default_rng(4)
+    groups = np.sort(rng.integers(k, size=(count, n)))
+    X = jaxlm.add_intercept(groups[..., None] == np.arange(k)).astype(dtype)
+
+    fit = jaxlm.fit(X, (groups**2 % 7).astype(dtype))
+
+    assert (fit.aliased == (np.arange(k + 1) == k)).all()
+    assert (fit.sigma == 0).all()
+
+
+def bumps(n, p):
+    return np.exp(-100 * (np.linspace(0, 1, n)[:, None] - np.linspace(0, 1, p)) ** 2)
+
+
+@pytest.mark.parametrize(("dtype", "p"), [(np.float64, 60), (np.float32, 32)])
+def test_keeps_an_independent_column_after_a_smooth_basis(fit_by, dtype, p):
+    z, noise = np.random.default_rng(5).normal(size=(2, 300))
+    X, y = np.c_[bumps(300, p), z], np.cos(np.linspace(0, 5, 300)) + 3 * z + 0.02 * noise
+
+    fit = fit_by(X.astype(dtype), y.astype(dtype))
+
+    np.testing.assert_allclose(fit.coef[-1], 3, 0.002)
+    np.testing.assert_allclose(fit.sigma, 0.02, 0.15)
+
+
+def test_shortest_solution_of_a_wide_smooth_design(fit_by):
+    X, y = bumps(12, 90), np.cos(np.arange(12.0))
+
+    np.testing.assert_allclose(fit_by(X, y).min_norm_coef, np.linalg.pinv(X) @ y, atol=1e-9)
+
+
+def test_float32_resolves_whole_years_and_their_squares(fit_by):
+    year = np.tile(np.arange(2001.0, 2008), 9)
+    y = (year - 2003) ** 2 / 8 + np.random.default_rng(6).normal(size=63) / 4
+    coef, stderr = householder(np.vander(year - 2004, 3, True), y)
+
+    fit = fit_by(np.vander(year, 3, True).astype("f4"), y.astype("f4"))
+
+    np.testing.assert_allclose([fit.coef[2], fit.stderr[2]], [coef[2], stderr[2]], 0.01)
+
+
+def test_noise_in_nanosecond_timestamps_is_not_rounding():
+    t = 1_650_000_000_000_000_000 + np.arange(80) * 10**9
+    noise = np.random.default_rng(7).integers(-5000, 5000, 80)
+
+    fit = jaxlm.fit(jaxlm.add_intercept(t), t + noise)
+
+    np.testing.assert_allclose(fit.sigma, noise.std(), 0.05)
+
+
+@pytest.mark.parametrize("heavy", [1, 2, 3])
+@pytest.mark.parametrize("ratio", [1e12, 1e20])
+def test_very_unequal_weights_cost_no_digits(heavy, ratio):
+    rng = np.random.default_rng(8)
+    X, y = jaxlm.add_intercept(rng.normal(size=(250, 3))), rng.normal(size=250)
+    weights = np.ones(250)
+    weights[[240, 3, 111][:heavy]] = ratio
+    roots = np.frompyfunc(mpmath.mpf, 1, 1)(np.sqrt(weights))
+    with mpmath.workdps(80):
+        coef, stderr = exact(X * roots[:, None], y * roots)
+
+    for fit in (
+        jaxlm.fit(X, y, weights=weights),
+        jaxlm.fit_chunks([(X, y, weights)]),
+        jaxlm.fit_groups(X, y, np.zeros(250), weights=weights)[1][0],
+    ):
+        np.testing.assert_allclose([fit.coef, fit.stderr], [coef, stderr], 1e-10)

@@ -76,7 +76,16 @@ def kernel(
     T = Triangle(factor, *_take(by_column, 4), *map(lone.row, range(3)))
     work = solving.Work(M, C, Sizes(*_take(by_column, 3)), *_take(by_column, 2), p, m)
     block = reducing.Block(
-        A, roots, next(by_column), columns.rows_from(10), R, ahead, depth, p, m
+        A,
+        roots,
+        next(by_column),
+        columns.rows_from(10),
+        R,
+        ahead,
+        depth,
+        p,
+        m,
+        task.centre != 0,
     )
     stderr, aliased, constant = _take(by_fact, 3)
     D = DesignSolution(
@@ -150,7 +159,7 @@ def _reduce(
         left = code.stack([code.minimum(n - top, task.height) for n in lengths])
         active = reducing.weigh(code, block, T, left, weighted, task.drop != 0)
         heaviest = reducing.normalise(code, block, T)
-        reducing.centre(code, block, T, heaviest, active, task.centre != 0)
+        reducing.centre(code, block, T, heaviest, active)
         reducing.factor(code, block, T, active)
 
 

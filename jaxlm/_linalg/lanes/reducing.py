@@ -25,6 +25,7 @@ class Block(NamedTuple):
         inverses: Room for the inverse of each pivot column's squared norm, and of its norm.
         R: Room for the factor of the scaled columns.
         ahead: For `X` and for `Y`, the address of each lane's next block.
+        centred: Whether the means are taken out.
     """
 
     A: Buffer
@@ -36,6 +37,7 @@ class Block(NamedTuple):
     height: Value
     p: Value
     m: Value
+    centred: Value
 
 
 def clear(code: Code, T: Triangle, p: Value, m: Value) -> None:
@@ -105,15 +107,13 @@ def normalise(code: Code, block: Block, T: Triangle) -> Value:
     return heaviest + 0
 
 
-def centre(
-    code: Code, block: Block, T: Triangle, heaviest: Value, active: Value, wanted: Value
-) -> None:
+def centre(code: Code, block: Block, T: Triangle, heaviest: Value, active: Value) -> None:
     """Centre, weight and scale each column, and put the earlier rows below it.
 
     Those rows are one for their mean, then their triangle. Differences are taken from the
     heaviest row, so a constant column becomes exactly 0 and heavy rows lose nothing.
     """
-    roots, height, dtype = block.roots, block.height, code.dtype
+    roots, height, dtype, wanted = block.roots, block.height, code.dtype, block.centred
     places = [code.maximum(i, 0) for i in code.integers(heaviest)]
     places = [i * roots.strides[0] + k * dtype.itemsize for k, i in enumerate(places)]
     for j in code.range(0, block.m):
@@ -171,7 +171,12 @@ def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
         first = code.maximum(end - most, 0)
         for size in range(1, most + 1):
             with code.when(end - first == size):
-                _factor_panel(code, block, [first + t for t in range(size)], size == most)
+                _factor_panel(
+                    code, block, T, active, [first + t for t in range(size)], size == most
+                )
+    for c in code.range(block.p, block.m):
+        _mend(code, block, T, c, active)
+        block.R[c, block.p] = code.sqrt(block.R[c, block.p])
     for j in code.range(0, block.m):
         square = code.variable(0)
         for i in code.range(0, code.minimum(j, block.p) + 1):
@@ -182,7 +187,9 @@ def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
         T.spread[j] = code.where(active, code.sqrt(square) * block.units[j], T.spread[j])
 
 
-def _factor_panel(code: Code, block: Block, panel: list[Value], in_pairs: bool) -> None:
+def _factor_panel(
+    code: Code, block: Block, T: Triangle, active: Value, panel: list[Value], in_pairs: bool
+) -> None:
     """Clear each earlier column from the `panel`, which stays in the first cache.
 
     One pass over the rows clears the last pivots, and takes the products with the next.
@@ -225,11 +232,21 @@ def _factor_panel(code: Code, block: Block, panel: list[Value], in_pairs: bool) 
         cleared(i, (paired - 2, older))
 
     for j in code.range(paired, code.minimum(panel[-1] + 1, p)):
-        products = [code.variable(0) for _ in panel]
-        for i in code.range(0, top + j):
-            _accumulate(products, cleared(i, (j - 1, newer)), [A[j, i]] * len(panel))
-        for c, product in zip(panel, products, strict=True):
-            R[c, j] = product
+        products, due = [code.variable(0) for _ in panel], code.variable(code.index(1))
+        for turn in code.range(0, 2):
+            with code.when(due != 0):
+                for product in products:
+                    product.set(code.full(0))
+                for i in code.range(0, top + j):
+                    _accumulate(
+                        products, cleared(i, (j - 1, newer)), [A[j, i]] * len(panel)
+                    )
+                for c, product, multiple in zip(panel, products, newer, strict=True):
+                    R[c, j] = product
+                    multiple.set(code.full(0))
+                due.set(code.index(0))
+                with code.when((turn == 0) & (j >= panel[0])):
+                    due.set(_mend(code, block, T, j, active))
         with code.when(j >= panel[0]):
             usable = R[j, j] > rank.smallest_square(code.dtype)
             inverses[0, j] = code.where(usable, 1 / R[j, j], 0)
@@ -243,7 +260,54 @@ def _factor_panel(code: Code, block: Block, panel: list[Value], in_pairs: bool) 
             _accumulate(squares, values, values)
         for c, square in zip(panel, squares, strict=True):
             with code.when(c >= p):
-                R[c, p] = code.sqrt(square)
+                R[c, p] = square
+
+
+def _mend(code: Code, block: Block, T: Triangle, c: Value, active: Value) -> Value:
+    """If column `c` has all but cancelled, clear its mean and the pivots from it again.
+
+    What the rounding of the sums has left of those would pass for a residual. Its square
+    is on the diagonal of `R`.
+
+    Returns:
+        1 if any lane was mended, or else 0.
+    """
+    A, R, column = block.A, block.R, block.A.row(c)
+    pivots, mended = code.minimum(c, block.p), code.variable(code.index(0))
+    square, eps = R[c, pivots], float(np.finfo(code.dtype).eps)
+    due = active & (square > 0) & (square < eps)
+    with code.when(code.any(due)):
+        mended.set(code.index(1))
+        for j in code.range(code.where(block.centred, code.index(-1), 0), pivots):
+            pivot = A.row(0).at(code.where(j < 0, block.roots.start, A.address(j)))
+            rows = block.height + 2 + j
+            product = multiple = code.variable(
+                code.where(due, dot(code, pivot, column, rows), 0)
+            )
+            with code.when(j < 0):
+                rest = T.remainder[c] + product * block.units[c]
+                offset, remainder = two_sum(T.offset[c], rest)
+                T.offset[c] = code.where(due, offset, T.offset[c])
+                T.remainder[c] = code.where(due, remainder, T.remainder[c])
+            with code.when(j >= 0):
+                R[c, j] += product * block.inverses[1, j]
+                multiple.set(product * block.inverses[0, j])
+            for i in code.range(0, rows):
+                column[i] -= multiple * pivot[i]
+        again = dot(code, column, column, block.height + 2 + pivots)
+        # If nearly all has cancelled again, the rest is only more of the same rounding.
+        empty = due & (again < eps * square)
+        for i in code.range(0, block.height + 2 + pivots):
+            column[i] = code.where(empty, 0, column[i])
+        R[c, pivots] = code.where(empty, 0, code.where(due, again, square))
+    return mended
+
+
+def dot(code: Code, a: Buffer, b: Buffer, rows: Value) -> Value:
+    total = code.variable(0)
+    for i in code.range(0, rows):
+        total.add(a[i] * b[i])
+    return total + 0
 
 
 def _accumulate(sums: list[Any], left: list[Value], right: list[Value]) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm._linalg import rank
+from jaxlm._linalg.lanes.reducing import dot
 from jaxlm._linalg.lanes.simd import Buffer, Code, Value
 from jaxlm._linalg.rank import Sizes
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution
@@ -64,13 +65,13 @@ def solve_design(
     per_weight = code.where(finite, 1 / weight, np.nan)
     for j in code.range(0, p):
         own, terms = Sizes(*(a[j] for a in work.sizes)), _terms(code, work, j, j + 1)
-        square = _dot(code, M.row(j), M.row(j), j + 2)
+        square = dot(code, M.row(j), M.row(j), j + 2)
         keep = rank.is_independent(dtype, square, terms, T.nobs[0] - kept)
         kept.add(code.where(keep, 1, 0))
         doubtful.set(doubtful | (~keep & rank.is_doubtful(dtype, own, terms)))
         reciprocal = code.where(keep, 1 / square, 0)
         for c in code.range(j + 1, work.m):
-            multiple = _dot(code, M.row(j), M.row(c), j + 2) * reciprocal
+            multiple = dot(code, M.row(j), M.row(c), j + 2) * reciprocal
             for i in code.range(0, j + 1):
                 M[c, i] -= multiple * M[j, i]
                 C[c, i] -= multiple * C[j, i]
@@ -111,7 +112,7 @@ def solve_responses(
             coef = (0 - C[c, i]) * work.unit[c] * work.inverse[i]
             out.coef[r * p + i] = code.where(good, coef, np.nan)
         own, terms = Sizes(*(a[c] for a in work.sizes)), _terms(code, work, c, p)
-        sums = _dot(code, M.row(c), M.row(c), p + 2), explained
+        sums = dot(code, M.row(c), M.row(c), p + 2), explained
         verdict = rank.judge_response(
             code, code.dtype, *sums, own, terms, constant, kept, T.nobs[0]
         )
@@ -120,13 +121,6 @@ def solve_responses(
         out.explained[r] = code.where(good, verdict.explained, np.nan)
         out.varies[r] = code.where(verdict.varies, 1, 0)
         out.rounding[r] = verdict.rounding * out.scale[r]
-
-
-def _dot(code: Code, a: Buffer, b: Buffer, rows: Value) -> Value:
-    total = code.variable(0)
-    for i in code.range(0, rows):
-        total.add(a[i] * b[i])
-    return total + 0
 
 
 def _terms(code: Code, work: Work, column: Value, count: Value) -> Sizes:
