@@ -1,6 +1,8 @@
 """Time jaxlm beside its peers, and print the tables as Markdown."""
 
 import argparse
+import importlib.metadata
+import importlib.util
 import os
 import platform
 import statistics
@@ -11,12 +13,32 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import contenders, formulas, inference, likelihood, many, problems, scale
+from benchmarks import (
+    contenders,
+    formulas,
+    inference,
+    likelihood,
+    many,
+    outside,
+    problems,
+    scale,
+)
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender, compiled
 from benchmarks.problems import Problem, Shape, label
-from benchmarks.timing import race, seconds, show
+from benchmarks.timing import race, seconds, show, versus
 
 Row = dict[str, str]
+
+_LIBRARIES = (
+    "scipy",
+    "statsmodels",
+    "lineax",
+    "nilearn",
+    "polars_ds",
+    "sklearn",
+    "torch",
+    "cupy",
+)
 
 
 def compare(
@@ -41,6 +63,20 @@ def compare(
         yield {"datasets, n, p": label(shape), "speed-up": f"{ratios[-1]:.1f}", **cells}
     mean = statistics.geometric_mean(ratios)
     yield {"datasets, n, p": "geometric mean", "speed-up": f"{mean:.1f}"}
+
+
+def against_numba(shapes: list[Shape], dtype: str) -> Iterator[Row]:
+    """A bare call on NumPy, beside the same under `jit` and normal equations in Numba."""
+    for shape in shapes:
+        X, y = (a.astype(dtype) for a in problems.normal(shape))
+        jobs = {
+            "jaxlm": partial(contenders.bare_table, X, y),
+            "under jit": OURS["jaxlm"](X, y),
+        }
+        with outside.peer("numba", X, y) as peers:
+            for job in peers.values():
+                np.testing.assert_allclose(job(), jobs["jaxlm"]()[1], rtol=0.02)
+            yield {"datasets, n, p": label(shape), **versus(race(jobs | peers))}
 
 
 def options_cost(shapes: list[Shape], dtype: str) -> Iterator[Row]:
@@ -98,6 +134,7 @@ def main() -> None:
         "deficient": partial(compare, problems.deficient, alone, rivals, {}),
         "hard": partial(compare, problems.hard, alone, rivals, {}),
         "bare": partial(compare, problems.normal, {"jaxlm": BARE["jaxlm"]}, numpy, {}),
+        "numba": against_numba,
         "options": options_cost,
         "costs": costs,
         "start": formulas.start,
@@ -135,6 +172,10 @@ def main() -> None:
         f"{platform.python_version()}, jax {jax.__version__}, NumPy {np.__version__}. "
         "Times are in milliseconds."
     )
+    found = [name for name in _LIBRARIES if importlib.util.find_spec(name)]
+    known = importlib.metadata.packages_distributions()
+    versions = [f"{name} {importlib.metadata.version(known[name][0])}" for name in found]
+    print("Peers:", ", ".join([*versions, outside.versions()]))
     for dtype in options.dtypes:
         for case in options.cases:
             shapes = problems.ODD if case == "odd" else problems.HEADLINE

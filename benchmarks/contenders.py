@@ -75,6 +75,11 @@ def _numpy_pvalues(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 2 * scipy.special.stdtr(X.shape[1] - X.shape[2], -np.abs(coef / stderr))
 
 
+def bare_table(X: Any, y: Any) -> tuple[Array, Array]:
+    with jax.enable_x64(False):
+        return table(X, y)
+
+
 def _bare_pvalues(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     with jax.enable_x64(False):
         return np.asarray(jaxlm.fit(X, y).pvalue)
@@ -105,8 +110,8 @@ def check(result: tuple[Any, Any], X: Any, y: Any) -> None:
     """Refuse to time a wrong answer: compare datasets from across the batch with LAPACK."""
     coefs, stderrs = map(np.asarray, result)
     eps, p = np.finfo(X.dtype).eps, X.shape[-1]
-    # The benchmark's problems have at most one dependent column, in one dataset.
-    if not np.isfinite(coefs).all() or np.count_nonzero(~np.isfinite(stderrs)) > 1:
+    # The benchmark's problems have at most one dependent column in each dataset.
+    if not np.isfinite(coefs).all() or (~np.isfinite(stderrs)).sum(-1).max() > 1:
         raise AssertionError("Some coefficients or standard errors are not finite.")
     for i in sorted({0, len(X) // 3, len(X) // 2, len(X) - 1}):
         A, b = (np.asarray(a[i], float) for a in (X, y))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 import jaxlm
+from benchmarks import outside
 from benchmarks.problems import Shape
 from benchmarks.timing import installed, race, versus
 
@@ -55,10 +56,6 @@ def _frame(n: int, dtype: str) -> Any:
 
 def _race(data: Any) -> dict[str, str]:
     jobs = {"jaxlm": lambda: jaxlm.lm(_FORMULA, data).tidy()["stderr"]}
-    if pyfixest := installed("pyfixest"):
-        jobs["pyfixest"] = lambda: pyfixest.feols(_FORMULA, data, "iid").tidy()[
-            "Std. Error"
-        ]
     if statsmodels := installed("statsmodels.formula.api"):
 
         def table() -> Any:
@@ -66,6 +63,8 @@ def _race(data: Any) -> dict[str, str]:
             return fit.pvalues, fit.conf_int(), fit.bse
 
         jobs["statsmodels"] = lambda: table()[-1]
-    for job in jobs.values():
-        np.testing.assert_allclose(np.sort(job()), np.sort(jobs["jaxlm"]()), rtol=1e-4)
-    return versus(race(jobs))
+    with outside.peer("pyfixest", _FORMULA, data.to_dict("list")) as peers:
+        jobs |= peers
+        for job in jobs.values():
+            np.testing.assert_allclose(np.sort(job()), np.sort(jobs["jaxlm"]()), rtol=1e-4)
+        return versus(race(jobs))

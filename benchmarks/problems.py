@@ -16,7 +16,7 @@ HEADLINE: list[Shape] = [
 ODD: list[Shape] = [(61_003, 47, 5), (9_001, 149, 11), (1_009, 613, 23), (7, 40_009, 53)]
 
 
-def label(shape: Shape) -> str:
+def label(shape: tuple[int, ...]) -> str:
     return ", ".join(map(str, shape))
 
 
@@ -39,10 +39,9 @@ def ordinary(shape: Shape) -> Problem:
 
 
 def deficient(shape: Shape) -> Problem:
-    """Like `normal`, but one dataset's last column is the sum of two others."""
+    """Like `normal`, but each dataset's last column is the sum of two others."""
     X, y = normal(shape)
-    member = X[len(X) // 2]
-    member[:, -1] = member[:, 0] + member[:, -2]
+    X[..., -1] = X[..., 0] + X[..., -2]
     return X, y
 
 

@@ -25,7 +25,9 @@ PUBLIC = {name: getattr(jaxlm, name) for name in jaxlm.__all__} | {
     "package", sorted(ROOT.glob("jaxlm/_[a-z]*")), ids=lambda p: p.name
 )
 def test_imports_run_one_way(package):
-    source = "".join(path.read_text("utf-8") for path in package.glob("*.py"))
+    # That file is only a name that old pickles look up.
+    files = {*package.rglob("*.py")} - {ROOT / "jaxlm/_inputs/functions.py"}
+    source = "".join(path.read_text("utf-8") for path in files)
 
     imported = set(re.findall(r"(?:from|import) jaxlm\.(\w+)", source))
 

@@ -59,7 +59,7 @@ def undefined(sample: Sample, fit: Estimates) -> np.ndarray:
     return np.broadcast_to(design.aliased, fit.response.coef.shape)
 
 
-def dependent(design: Any) -> np.ndarray:
+def dependent(design: Any) -> Any:
     """The columns that take part in an exact dependence."""
     return calls.on_host(inestimable, design, np.eye(design.aliased.shape[-1]))
 

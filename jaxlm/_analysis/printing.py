@@ -12,6 +12,7 @@ from jaxlm._display import summary as layouts
 from jaxlm._display.documents import Block, Grid, Text, document, wrapped
 from jaxlm._display.tables import row_labels
 from jaxlm._model.indexing import select
+from jaxlm._model.kinds import Kind
 from jaxlm._model.reporting import report
 
 _DIGITS = 4
@@ -62,7 +63,11 @@ def summary(model: Regression) -> Text:
     blocks: list[Block] = []
     residuals = model.residuals.reshape(len(sample.y), -1)
     for j, name in enumerate(sample.responses or [None]):
-        one = model.estimates if name is None else select(model.estimates, True, j)[0]
+        one = (
+            model.estimates
+            if name is None
+            else select(model.estimates, Kind(True, False), j)[0]
+        )
         table, overall = report(one)
         blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
         blocks += [*head, *_residuals(model, residuals[:, j], table), ""]

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
-import jax.core
 import numpy as np
 
 from jaxlm._display import numbers
 from jaxlm._display.documents import Grid
 from jaxlm._inputs.libraries import library_of
+from jaxlm._runtime.namespace import Tracer
 
 _DIGITS = 4
 _MOST_ROWS = 30
@@ -26,8 +26,7 @@ def render(title: str, fields: Mapping[str, Any], keys: Any = None) -> str:
     fields = {name: a.to_numpy() if library_of(a) else a for name, a in fields.items()}
     concrete = (np.ndarray, np.generic, jax.Array)
     if not all(
-        isinstance(a, concrete) and not isinstance(a, jax.core.Tracer)
-        for a in fields.values()
+        isinstance(a, concrete) and not isinstance(a, Tracer) for a in fields.values()
     ):
         return f"{title}({', '.join(f'{name}={a!r}' for name, a in fields.items())})"
     shape = next(iter(fields.values())).shape

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ def log_tail(
         return host.in_blocks(_log_tail, t, df)
     if t.size < _MANY:
         return host.in_blocks(_log_tail, t, low)
-    return host.from_table(_log_tail, np.asarray(t), float(low))
+    return cast("Array", host.from_table(_log_tail, np.asarray(t), float(low)))
 
 
 def _upper(t: np.ndarray, df: np.ndarray) -> np.ndarray:

@@ -3,12 +3,11 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-import jax.core
 import numpy as np
 
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._runtime import sharding
-from jaxlm._runtime.namespace import AnyArray, is_traced
+from jaxlm._runtime.namespace import AnyArray, is_traced, outside_traces
 
 type Shape = tuple[int, ...]
 
@@ -84,7 +83,7 @@ def check_not_negative(weights: AnyArray) -> None:
     if is_traced(weights):
         return
     # On its own devices: a sharded array may not all be within this process's reach.
-    with jax.core.eval_context():
+    with outside_traces():
         if not (negative := weights < 0).any():
             return
         where = np.unravel_index(int(negative.argmax()), weights.shape)

@@ -66,7 +66,7 @@ class Column:
             array = array.astype(array.dtype.newbyteorder("="))
         return cls(_BY_DTYPE.get(array.dtype.kind, "numbers"), array, missing=missing)
 
-    def take(self, codes: np.ndarray, **changes: bool) -> "Column":
+    def take(self, codes: np.ndarray, **changes: Any) -> "Column":
         """A column whose levels are the rows of this one. A code of -1 is missing."""
         levels, places = self.values, self.codes
         if places is None and (gaps := self.gaps()).any():
@@ -154,7 +154,7 @@ def _of_objects(array: np.ndarray, missing: np.ndarray | None) -> Column:
         return Column("mixed", array[~gaps], np.where(gaps, -1, np.cumsum(~gaps) - 1))
     codes = np.full(len(array), -1)
     levels, codes[~gaps] = _distinct(array[~gaps])
-    content = contents.pop() if len(contents) == 1 else "mixed"
+    content: Any = contents.pop() if len(contents) == 1 else "mixed"
     zones = [getattr(a, "tzinfo", None) for a in levels] if content == "dates" else [None]
     if all(zone == zones[0] for zone in zones):
         return Column(content, levels, codes, zone=zones[0])

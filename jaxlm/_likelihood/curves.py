@@ -1,6 +1,6 @@
 """The nonlinear fit of one dataset, from its start to the linear model at its optimum."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -31,7 +31,10 @@ def fit_curve(
         return dataset.weigh(dataset.y - mean(coef, dataset.X, constants))
 
     given = lax.stop_gradient((dataset, constants))
-    response, limits = dataset.weigh(dataset.y), (lower, upper) if bounds else None
+    response, limits = (
+        dataset.weigh(dataset.y),
+        cast("Any", bounds and (lower, upper)) or None,
+    )
     end = marquardt.minimise(residuals, init, given, response, limits)
     on_bound = (end.coef == lower) | (end.coef == upper)
     held = on_bound if bounds else jnp.zeros(len(init), bool)

@@ -107,7 +107,7 @@ def maximize_likelihood(
     sources = loglik, *(a.value for a in fixed if a and not isinstance(a.value, int | str))
     with calls.scope(dtype, (init, traced)):
         known = functions.versioned(call, sources, call.minus_loglik, init, traced)
-    return calls.run_long(_maximize, dtype, init, traced, known=known, rest=call[1:])
+    return calls.run_compiled(_maximize, dtype, init, traced, known=known, rest=call[1:])
 
 
 def _is_numbers(node: object) -> bool:

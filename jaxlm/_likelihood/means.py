@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ class Model(NamedTuple):
         if self.function:
             functions.check_indices(_USAGE, self.function.value, self._arguments(coef, X))
 
-    def versioned(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Versioned[Model]:
+    def versioned(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Versioned[Any]:
         """As a static argument, for batches of these arrays."""
         if self.function is None:
             return Versioned(self)
@@ -197,7 +197,7 @@ class Problem(NamedTuple):
             Model(None if mean is None else Static(mean), X.shape[-1], vector),
             dtype,
             many,
-            jnp.broadcast_shapes(*shapes),
+            cast("Any", jnp.broadcast_shapes(*shapes)),
             (X, None if y is None else rows, weights, coef, *numbers),
         )
 
@@ -213,7 +213,7 @@ class Problem(NamedTuple):
         model = dataclasses.replace(model, traced=model.traced or is_traced(arrays))
         ranks = 2, 1, 1, 1, *[0] * len(numbers), *[1] * len(more)
         task = function, model, self.dtype, ranks, tuple(options.items())
-        return calls.run_long(
+        return calls.run_compiled(
             _each_fit, self.dtype, *precision.cast(arrays, self.dtype), task=task
         )
 

@@ -146,7 +146,7 @@ class NonlinearFit(Fit):
         arrays = self._estimates, *precision.cast((X, *rest), dtype)
         with calls.scope(dtype, arrays):
             tangent = _Tangent(self._model.versioned(dtype, self.coef, X))
-        return calls.run_long(
+        return calls.run_compiled(
             method, dtype, *arrays, many=self._kind.many, linearise=tangent
         )
 

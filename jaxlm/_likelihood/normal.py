@@ -182,7 +182,7 @@ def _bound(mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array) ->
     data = data.harmless(mean.value, coef)
     X, y, weights = data.X, data.y, data.each_weight
     _, jacobian = mean.value.linearise(coef, X)
-    fit = solve(jacobian, y, weights, Plan.of(coef.dtype, jacobian, weights))
+    fit = solve(jacobian, y, weights, Plan(coef.dtype))
     # In units of sigma first, as `inv(X'WX)` or `sigma2**2` alone could be out of range.
     root = fit.design.root * sqrt(sigma2)
     of_variance = sigma2 * (sigma2 / _of_variance(weights, jnp.ones_like(sigma2)))

@@ -173,7 +173,7 @@ def _quickly(
     p, q = rows.data.X.shape[-1], rows.data.Y.shape[-1]
     if p > _NARROW_IF_LONG and q:
         for i in np.flatnonzero(left & (rows.lengths > (p if p > _NARROW else _STRIP))):
-            attempt = quick(rows.view(i))
+            attempt = quick(rows.view(int(i)))
             result, hard = attempt(False)
             result, left[i] = attempt(True) if hard else (result, hard)
             _put(out, i, result)
@@ -194,7 +194,7 @@ def _empty_triangle(rows: Datasets) -> Triangle:
     (X, Y, _), count = rows.data, len(rows.lengths)
     shapes = Triangle.shapes(X.shape[-1], Y.shape[-1])[:-1]
     floats = (np.empty((count, *shape), X.dtype) for shape in shapes)
-    return Triangle(*floats, np.empty(count, np.int64))
+    return Triangle._make([*floats, np.empty(count, np.int64)])
 
 
 def _empty_solution(dtype: np.dtype, count: int, p: int, q: int) -> Any:
@@ -202,8 +202,8 @@ def _empty_solution(dtype: np.dtype, count: int, p: int, q: int) -> Any:
     design, response = layout(dtype, p, q)
     new = aligned if count * (p + q) > 1000 else np.empty
     return (
-        DesignSolution(*(new((count, *s), t) for s, t in design[:-2]), None, None),
-        ResponseSolution(*(new((count, *s), t) for s, t in response[:-1]), None),
+        DesignSolution._make([new((count, *s), t) for s, t in design[:-2]] + [None] * 2),
+        ResponseSolution._make([new((count, *s), t) for s, t in response[:-1]] + [None]),
     )
 
 

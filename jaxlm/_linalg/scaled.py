@@ -78,7 +78,11 @@ class Scaled(NamedTuple):
         good, unit = finite & known[..., p:], self.unit[..., p:]
         coef = coef * unit[..., None] * self.inverse[..., None, :p]
         coef = xp.where(good[..., None], coef, np.nan)
-        sums = (xp.where(good, a, np.nan) for a in (verdict.rss, verdict.explained))
+        rss, explained = (
+            xp.where(good, a, np.nan) for a in (verdict.rss, verdict.explained)
+        )
         scale = unit * xp.where(weight > 0, weight, 1)
         rounding = verdict.rounding * scale
-        return design, ResponseSolution(coef, scale, *sums, verdict.varies, rounding, coef)
+        return design, ResponseSolution(
+            coef, scale, rss, explained, verdict.varies, rounding, coef
+        )

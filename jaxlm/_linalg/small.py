@@ -109,7 +109,7 @@ def peak(a: Array, axis: int) -> Array:
     )[0]
 
 
-def row_sum(a: Float[Array, "*batch m"]) -> Float[Array, "*batch"]:
+def row_sum(a: Float[Any, "*batch m"]) -> Float[Any, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
     if isinstance(a, np.ndarray):
         # NumPy's own sum is slow to start on each short row.
@@ -128,7 +128,7 @@ def dots(pairs: list[tuple[Array, Array]], axis: int = -1) -> list[Array]:
 
 
 def matmul(
-    a: Float[Array, "*#batch i j"], b: Float[Array, "*#batch j l"]
+    a: Float[Any, "*#batch i j"], b: Float[Any, "*#batch j l"]
 ) -> Float[Array, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):

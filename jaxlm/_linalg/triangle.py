@@ -21,8 +21,12 @@ class Data(NamedTuple):
     weights: Float[Any, "*#batch n 1"] | None = None
 
     @property
-    def batch(self) -> tuple[int, ...]:
-        shapes = {a.shape[:-2] for a in jax.tree.leaves(self)}
+    def arrays(self) -> tuple[Any, ...]:
+        return self[:2] if self.weights is None else self[:]
+
+    @property
+    def batch(self) -> tuple[Any, ...]:
+        shapes = {a.shape[:-2] for a in self.arrays}
         return shapes.pop() if len(shapes) == 1 else jnp.broadcast_shapes(*shapes)
 
     def spread_out(self) -> Data:
@@ -90,7 +94,7 @@ class Triangle(NamedTuple):
     @classmethod
     def shapes(cls, p: int, q: int) -> Any:
         """The shape of each field after the batch axes."""
-        return cls((p + 1, p + q), *[(p + q,)] * 4, (), (), ())
+        return cls._make([(p + 1, p + q), *[(p + q,)] * 4, (), (), ()])
 
 
 def two_sum(a: Any, b: Any) -> tuple[Any, Any]:

@@ -55,7 +55,7 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     single = reader.single and triangle.nobs.max(initial=0) < 2**31
     dtype = np.dtype(np.float32 if single else np.float64)
     floats = (a.astype(dtype) for a in triangle[:-1])
-    solution = host.solve_triangles(Triangle(*floats, triangle.nobs))
+    solution = host.solve_triangles(Triangle._make([*floats, triangle.nobs]))
     estimates = calls.deliver(reader.layout.estimates(solution), dtype)
     return Fit(estimates, Kind(reader.layout.many, reader.weighted, None, *reader.names))
 
@@ -147,7 +147,7 @@ class _Block:
 
     def reduce(self) -> Triangle:
         self.data = data = self.data.rows(slice(self.filled))
-        unweighted = np.ndim(data.weights) == 2 and np.all(data.weights == 1)
+        unweighted = data.arrays[2].ndim == 2 and np.all(data.weights == 1)
         triangle = host.reduce(data._replace(weights=None) if unweighted else data, False)
         if not np.isfinite(triangle.offset).all():
             self._refuse()

@@ -53,7 +53,7 @@ def adjust_pvalues(
         )
     if is_traced(p, n) or (isinstance(p, Array) and jax.default_backend() != "cpu"):
         arrays = precision.cast((p, tests), dtype)
-        return calls.run_long(
+        return calls.run_compiled(
             _compiled, dtype, *arrays, method=method, axis=axis, dtype=dtype
         )
     # NumPy sorts ten times as fast as XLA does on a CPU.

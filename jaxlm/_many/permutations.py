@@ -130,7 +130,7 @@ def permutation_test(
         counts = jax.block_until_ready(
             calls.step(_count, dtype, key, null, counts, start, end, size=size)
         )
-    return calls.run_long(_finish, dtype, statistic, counts, draws)
+    return calls.run_compiled(_finish, dtype, statistic, counts, draws)
 
 
 @partial(jax.jit, static_argnames="plan")

@@ -3,13 +3,12 @@
 from typing import Any
 
 import jax
-import jax.core
 import numpy as np
 
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._runtime import sharding
-from jaxlm._runtime.namespace import is_traced
+from jaxlm._runtime.namespace import Tracer, is_traced
 
 
 def select(fit: Estimates, kind: Kind, key: Any) -> tuple[Estimates, Kind]:
@@ -23,7 +22,7 @@ def select(fit: Estimates, kind: Kind, key: Any) -> tuple[Estimates, Kind]:
     if is_traced(key):
         fit = jax.tree.map(jax.numpy.asarray, fit)
     *datasets, last = key or (None,)
-    lone_array = np.ndim(last) == 1 and not any(map(np.ndim, datasets))
+    lone_array = last is not None and np.ndim(last) == 1 and not any(map(np.ndim, datasets))
     # NumPy moves an indexed axis to the front if a slice parts it from an integer.
     lone_array &= len({isinstance(k, slice) for k in datasets}) < 2
     many = kind.many and (isinstance(last, slice) or lone_array)
@@ -53,7 +52,7 @@ def _one_entry_per_axis(key: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[A
     """Check `key` against `shape`, and spell out its masks and the axes it leaves out."""
     if not shape:
         raise IndexError("This is a single fit, with no batch to index.")
-    plain = (int, slice, type(None), type(...), jax.core.Tracer)
+    plain = (int, slice, type(None), type(...), Tracer)
     key = tuple(k if isinstance(k, plain) else np.asarray(k) for k in key)
     try:
         # JAX would clamp an index that is out of range.

@@ -78,8 +78,7 @@ def power(
     dtype = precision.working_dtype(X, others=arrays)
     options = {"alternative": alternative, "known_sigma": bool(known_sigma)}
     arrays = precision.cast(arrays, dtype)
-    run = calls.run_long if batch else calls.run
-    return run(_power, dtype, *arrays, plan=Plan(dtype), **options)
+    return calls.run(_power, dtype, *arrays, plan=Plan(dtype), **options)
 
 
 def simulate(
@@ -113,7 +112,7 @@ def simulate(
     shape = (*batch, X.shape[-2], arguments.read_count("draws", draws))
     dtype = precision.working_dtype(X, others=(key, coef, sigma))
     arrays = precision.cast((coef, sigma, X), dtype)
-    Y = calls.run_long(_simulate, dtype, key, *arrays, shape=shape, dtype=dtype)
+    Y = calls.run_compiled(_simulate, dtype, key, *arrays, shape=shape, dtype=dtype)
     return Y if batch else with_index(Y, frame)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import jax
-import jax.core
 import numpy as np
 from jax import Array
 
@@ -37,7 +36,7 @@ from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._model.outcomes import FTest, Region, TTest
 from jaxlm._runtime import calls, precision
-from jaxlm._runtime.namespace import AnyArray, is_traced
+from jaxlm._runtime.namespace import AnyArray, is_traced, outside_traces
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -345,7 +344,7 @@ class Fit(Attributes, stored.Unnumbered):
         if names is None and self._names:
             names = self._names
         labels = checks.read_names(names, self.coef.shape[-1])
-        with jax.core.eval_context():
+        with outside_traces():
             table, overall = reporting.report(self._estimates, self._has_overall_test)
         errors = "moderated" if self._estimates.posterior else self._kind.covariance
         return summary.render(table, labels, overall, errors)

@@ -10,13 +10,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
-import jax.core
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
 from jaxlm._runtime import precision, sharding
-from jaxlm._runtime.namespace import NUMPY_TYPES, is_traced, standard_promotion
+from jaxlm._runtime.namespace import (
+    NUMPY_TYPES,
+    Tracer,
+    is_traced,
+    outside_traces,
+    standard_promotion,
+)
 
 # A program holds about 200 memory maps, and a process that has 65,530 of them crashes.
 _MOST_PROGRAMS = 64
@@ -55,9 +60,6 @@ def run_compiled[T](
     return results
 
 
-run_long = run_compiled
-
-
 def step[T](
     function: Callable[..., T], dtype: DTypeLike, /, *args: Any, **options: Any
 ) -> T:
@@ -76,7 +78,7 @@ def runs_on_host(*trees: object) -> bool:
     """Whether every array is NumPy's, or a concrete JAX array on a single CPU device."""
     for a in jax.tree.leaves(trees):
         if not isinstance(a, _PLAIN) and isinstance(a, Array):
-            if isinstance(a, jax.core.Tracer) or sharding.sharding_of(a):
+            if isinstance(a, Tracer) or sharding.sharding_of(a):
                 return False
             if [device.platform for device in a.devices()] != ["cpu"]:
                 return False
@@ -108,7 +110,7 @@ def deliver[T](results: T, dtype: DTypeLike, data: object = None) -> T:
         return tree.unflatten(map(_read_only, leaves))
     arrays = [a for a in jax.tree.leaves(data) if isinstance(a, Array)]
     first = max(arrays, key=lambda a: a.committed, default=None)
-    with jax.core.eval_context():
+    with outside_traces():
         if first is None:
             return jax.device_put(results)
         (device,) = first.devices()
@@ -130,7 +132,7 @@ def scope(dtype: DTypeLike, args: Any) -> Iterator[None]:
         yield
         return
     # Concrete arguments can leave a trace that surrounds the call.
-    with jax.core.eval_context(), jax.enable_x64(True):
+    with outside_traces(), jax.enable_x64(True):
         try:
             yield
         except jax.errors.UnexpectedTracerError as error:
@@ -176,7 +178,7 @@ def _on_numpy[T](function: Callable[..., T], args: Any, options: dict[str, Any])
 def _read_only(value: Any) -> Any:
     """Like JAX's own arrays: a result's later statistics are computed from these."""
     array = np.asarray(value)
-    array.setflags(False)
+    array.flags.writeable = False
     return array
 
 

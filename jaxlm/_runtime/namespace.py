@@ -10,11 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.core
 import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array, lax
+from jax.core import Tracer
+from jax.extend.core import take_current_trace
 
 type AnyArray = Array | np.ndarray
 
@@ -34,7 +35,12 @@ def special(xp: Any) -> Any:
 
 def is_traced(*trees: object) -> bool:
     """Whether any array in `trees` is known only by its shape."""
-    return _holds(trees, jax.core.Tracer)
+    return _holds(trees, Tracer)
+
+
+def outside_traces() -> contextlib.AbstractContextManager[Any]:
+    """In which concrete arrays give concrete results, even inside the caller's `jit`."""
+    return take_current_trace()
 
 
 def stop_gradient[T](tree: T) -> T:

@@ -103,7 +103,7 @@ class Explicit(NamedTuple):
     def automatic[T](self, function: Callable[..., T], args: Any) -> T:
         """`function(*args)`, with the axes left to the compiler."""
 
-        def placed(shardings: Any) -> Callable[..., T]:
+        def placed(shardings: Any) -> Any:
             return jax.sharding.auto_axes(function, out_sharding=shardings)
 
         whole = jax.eval_shape(placed(NamedSharding(self.mesh, P())), *args)

@@ -156,15 +156,21 @@ def test_min_norm_coef_keeps_columns_of_other_scales_apart():
     assert_allclose(actual, [a, b / 5e9, c * 1e9, 2 * b / 5e9])
 
 
-def test_float32_gives_the_answer_of_float64_or_nan():
-    years = np.float32(np.c_[np.vander(1985 + np.arange(40), 3), X[:, 1]])
-    X32, y32, heavy = np.float32(X), np.float32(y), np.float32(np.r_[1e6, np.ones(39)])
-    for call in (
-        lambda to: jaxlm.fit(to(years), to(y32)).f_test(years[:2]).statistic,
-        lambda to: jaxlm.fit(to(X32), to(y32), weights=to(heavy), cov="HC3").stderr,
-    ):
-        single = np.asarray(call(np.float32))
-        assert (np.isnan(single) | np.isclose(single, call(np.float64), rtol=0.05)).all()
+def test_float32_gives_the_answer_of_float64_where_it_can_and_else_nan():
+    years = np.float32(np.c_[np.vander(1985 + np.arange(40), 3, True), X[:, 1]])
+    X32, y32, heavy = np.float32(X), np.float32(y), np.float32(np.r_[1e3, np.ones(39)])
+
+    def answers(to):
+        fit = jaxlm.fit(to(years), to(y32))
+        robust = jaxlm.fit(to(X32), to(y32), weights=to(heavy), cov="HC3").stderr
+        return fit.f_test(np.eye(4)[2:]).statistic, robust, fit.f_test(years[:2]).statistic
+
+    single, double = answers(np.float32), answers(np.float64)
+
+    assert np.isfinite(np.hstack(double)).all()
+    assert_allclose(np.hstack(single[:2]), np.hstack(double[:2]), rtol=0.01)
+    # In float32, two adjacent years are almost the same row.
+    assert np.isnan(single[2]) or np.isclose(single[2], double[2], rtol=0.05)
 
 
 def test_a_gross_outlier_has_its_studentized_residual_in_float32():

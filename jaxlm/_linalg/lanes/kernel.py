@@ -74,7 +74,9 @@ def kernel(
     datasets, firsts, ahead = (code.array(places.address(i)) for i in range(3))
     by_column, by_fact = map(columns.row, range(12)), map(facts.row, range(8))
     T = Triangle(factor, *_take(by_column, 4), *map(lone.row, range(3)))
-    work = solving.Work(M, C, Sizes(*_take(by_column, 3)), *_take(by_column, 2), p, m)
+    work = solving.Work(
+        M, C, Sizes(*_take(by_column, 3)), next(by_column), next(by_column), p, m
+    )
     block = reducing.Block(
         A,
         roots,
@@ -88,10 +90,10 @@ def kernel(
         task.centre != 0,
     )
     stderr, aliased, constant = _take(by_fact, 3)
-    D = DesignSolution(
-        basis, stderr, aliased, T.nobs, T.log_weight, constant, basis, aliased
+    D = DesignSolution._make(
+        [basis, stderr, aliased, T.nobs, T.log_weight, constant, basis, aliased]
     )
-    Y = ResponseSolution(coef, *by_fact, coef)
+    Y = ResponseSolution._make([coef, *by_fact, coef])
     panels = _panels(code, task)
 
     for start in code.range(task.first, task.end, code.lanes):
@@ -112,8 +114,8 @@ def kernel(
 
         with code.when(doubtful != 0):
             solving.scale(code, work, T)
-            *found, doubt = solving.solve_design(code, work, T, task.intercept != 0, D)
-            solving.solve_responses(code, work, T, *found, Y)
+            found, doubt = solving.solve_design(code, work, T, task.intercept != 0, D)
+            solving.solve_responses(code, work, T, found, Y)
             lone[3, 0] = code.where(doubt, 1, 0)
             for lane in code.range(0, count):
                 k, fields = datasets[lane], layout(code.dtype, p, 1)

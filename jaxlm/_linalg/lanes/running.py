@@ -53,7 +53,7 @@ class Datasets(NamedTuple):
     def view(self, i: int) -> Data:
         """One dataset's own rows, without a copy."""
         arrays = []
-        for table, a in zip(self.addresses, self.data, strict=False):
+        for table, a in zip(self.addresses, self.data.arrays, strict=True):
             # Two rows, as far apart as the array's start and the dataset's.
             shape = 2, int(self.lengths[i]), a.shape[-1]
             strides = int(table[i]) - a.ctypes.data, *a.strides[-2:]
@@ -68,7 +68,7 @@ class Datasets(NamedTuple):
         lengths = np.diff(bounds).astype(np.int64)
         # The kernel may read the first row of an empty piece, so that must be a real one.
         starts = np.where(lengths > 0, bounds[:, :-1], 0).astype(np.int64)
-        pairs = zip(self.addresses, self.data, strict=False)
+        pairs = zip(self.addresses, self.data.arrays, strict=True)
         addresses = [
             (table[:, None] + starts * a.strides[-2]).ravel() for table, a in pairs
         ]
@@ -102,9 +102,9 @@ def run(
     panel = -(-q // panels)
     sources = _NO_ROWS
     if rows is not None:
-        parts = zip(rows.addresses, rows.data, (p, panel, 1), strict=False)
+        parts = zip(rows.addresses, rows.data.arrays, (p, panel, 1), strict=False)
         found = [Source(table, width, *a.strides[-2:]) for table, a, width in parts]
-        sources = Rows(*[*found, _NO_SOURCE][:3], rows.lengths)
+        sources = Rows._make([*[*found, _NO_SOURCE][:3], rows.lengths])
     doubtful = np.zeros(count, bool)
     results = (*solution, doubtful) if solution else (*_NO_SOLUTION, 0)
 

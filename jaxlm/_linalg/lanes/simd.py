@@ -81,7 +81,12 @@ class Value:
     __floordiv__, __mod__, __xor__ = _operator("sdiv"), _operator("srem"), _operator("xor")
     __and__, __or__, __rshift__ = _operator("and_"), _operator("or_"), _operator("lshr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("<", "<=", ">", ">="))
-    __eq__, __ne__ = map(_comparison, ("==", "!="))  # pyright: ignore[reportAssignmentType]
+
+    def __eq__(self, other: Any) -> Any:
+        return _comparison("==")(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return _comparison("!=")(self, other)
 
     def __invert__(self) -> "Value":
         return self ^ True
@@ -123,7 +128,7 @@ class Buffer:
     def __init__(self, code: "Code", start: Any, strides: Any, kind: Any) -> None:
         self.code, self.start, self.strides, self.kind = code, start, strides, kind
 
-    def address(self, *index: Any) -> Value:
+    def address(self, *index: Any) -> Any:
         return sum((i * s for i, s in zip(index, self.strides, strict=False)), self.start)
 
     def _pointer(self, index: Any) -> Any:

@@ -5,7 +5,7 @@ in order. `C` records each residual as a combination of the columns. Matrices ar
 `[column, row]`, and every column is scaled to a size of about 1.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from jaxlm._linalg import rank
 from jaxlm._linalg.lanes.reducing import dot
 from jaxlm._linalg.lanes.simd import Buffer, Code, Value
 from jaxlm._linalg.rank import Sizes
-from jaxlm._linalg.solution import DesignSolution, ResponseSolution
 from jaxlm._linalg.triangle import Triangle
 
 
@@ -46,13 +45,13 @@ def scale(code: Code, work: Work, T: Triangle) -> None:
 
 
 def solve_design(
-    code: Code, work: Work, T: Triangle, centred: Value, out: DesignSolution
-) -> tuple[Value, Value, Value, Value]:
+    code: Code, work: Work, T: Triangle, centred: Value, out: Any
+) -> tuple[tuple[Value, ...], Value]:
     """Clear each independent column from all later ones.
 
     Returns:
-        The rank, whether a column is constant, whether the design is finite, and whether
-        the choice of columns is doubtful.
+        The rank, whether a column is constant and whether the design is finite; and
+        whether the choice of columns is doubtful.
     """
     M, C, p, dtype = work.M, work.C, work.p, code.dtype
     kept, never = code.variable(0), code.full(0) > 0
@@ -89,19 +88,17 @@ def solve_design(
         constant.set(constant | (out.constant[j] > 0))
     for j in code.range(0, p):
         out.unit_stderr[j] = code.sqrt(out.unit_stderr[j]) * (work.inverse[j] * per_weight)
-    return kept, constant, finite, doubtful & finite
+    return (kept, constant, finite), doubtful & finite
 
 
 def solve_responses(
     code: Code,
     work: Work,
     T: Triangle,
-    kept: Value,
-    constant: Value,
-    finite: Value,
-    out: ResponseSolution,
+    found: tuple[Value, ...],
+    out: Any,
 ) -> None:
-    M, C, p = work.M, work.C, work.p
+    M, C, p, (kept, constant, finite) = work.M, work.C, work.p, found
     for c in code.range(p, work.m):
         good, r = finite & code.isfinite(T.offset[c]), c - p
         mean = code.where(constant, 0, T.offset[c] * work.inverse[c] - M[c, 0])

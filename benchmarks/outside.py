@@ -1,0 +1,46 @@
+"""Peers that live in an environment of their own, timed in turn with the others.
+
+pyfixest has no current build for Python 3.15, and Numba holds NumPy back.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import Job
+
+PYTHON = Path(os.environ.get("PEERS_PYTHON", ".venv-peers/bin/python"))
+_SERVER = Path(__file__).with_name("outside_peers.py")
+
+
+def versions() -> str:
+    if not PYTHON.exists():
+        return f"no Numba or pyfixest, since there is no {PYTHON}"
+    return subprocess.check_output([PYTHON, _SERVER], text=True).strip()
+
+
+@contextlib.contextmanager
+def peer(name: str, *arguments: Any) -> Generator[dict[str, Job]]:
+    """The job of that function in `outside_peers`, by its name; none if it is absent.
+
+    The job's first call returns the peer's answer.
+    """
+    if not PYTHON.exists():
+        yield {}
+        return
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([PYTHON, _SERVER, name], **pipes) as child:
+        requests: Any = child.stdin
+        replies: Any = child.stdout
+
+        def job() -> Any:
+            requests.write(b"\n")
+            requests.flush()
+            return pickle.load(replies)
+
+        pickle.dump(arguments, requests)
+        yield {name: job}
