@@ -164,7 +164,8 @@ def _of_objects(array: np.ndarray, missing: np.ndarray | None) -> Column:
 def _content_of(kind: type) -> Content:
     if hasattr(kind, "start_time"):  # A period of pandas'.
         return "dates"
-    return next((name for base, name in _BY_TYPE if issubclass(kind, base)), "mixed")
+    names: list[Any] = [name for base, name in _BY_TYPE if issubclass(kind, base)]
+    return names[0] if names else "mixed"
 
 
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

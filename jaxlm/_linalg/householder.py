@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax import lax
 
 from jaxlm._linalg import rank
 from jaxlm._linalg.small import nonzero
@@ -44,6 +45,8 @@ def reduce(data: Data, drop: bool) -> Triangle:
     X, Y, weights = data.spread_out()
     values, weights = xp.concatenate([X, Y], -1), Data(X, Y, weights).row_weights(drop)
     weights = xp.ones((*X.shape[:-1], 1), dtype) if weights is None else weights
+    # XLA would spend seconds on arithmetic with constant weights.
+    weights = weights if xp is np else lax.optimization_barrier(weights)
     values = xp.where(weights != 0, values, 0)
     marks = rank.marks(xp, dtype, values)
     rows, _, offset, remainder, root_weight = _centre(values, 0, xp.sqrt(weights))

@@ -22,6 +22,8 @@ from jaxlm._runtime import control
 _BLOCK_BYTES = 2 << 30
 # The stable way copies its rows several times, so it takes this share of them at once.
 _TURNS = 8
+# A turn is smaller still, for the sake of a few hard datasets, if it then has this much data.
+_FULL_BYTES = 32 << 20
 # Less data than this is not worth dividing.
 _SMALL_BYTES = 1 << 20
 # cuSOLVER batches a QR only if its matrices are short. Short sums also round less.
@@ -50,16 +52,17 @@ def _in_blocks[T](
     def block(*arrays: Any) -> T:
         data = Data(*arrays)
         attempt = quick(data)
-        results, hard = attempt(False)
+        _, hard = attempt(False)
 
         def again() -> T:
             better, still = attempt(True)
-            both = choose(hard, better, results)
+            both = choose(hard, better, attempt(False)[0])
             return control.cond(
                 still.any(), lambda: _redo(both, still, data, stable), lambda: both
             )
 
-        return control.cond(hard.any(), again, lambda: results)
+        # A branch that only passed on its results would copy them.
+        return control.cond(hard.any(), again, lambda: attempt(False)[0])
 
     if not batch or not isinstance(size, int) or _is_partitioned():
         return block(*data)
@@ -74,7 +77,7 @@ def _redo[T](results: T, hard: Array, data: Data, stable: Callable[[Data], T]) -
     size, total = _bytes(data), hard.size
     if not isinstance(size, int) or total == 1 or size < _SMALL_BYTES or _is_partitioned():
         return choose(hard, stable(data), results)
-    _, count = even_split(total, total // _TURNS)
+    _, count = even_split(total, min(total // _TURNS, total * _FULL_BYTES // size))
     (members,) = jnp.nonzero(hard.ravel(), size=total + count, fill_value=hard.argmax())
 
     def turn(i: Array, results: T) -> T:

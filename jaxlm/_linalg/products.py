@@ -6,6 +6,7 @@ means, which cures years and timestamps, and a check on the result says which da
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,7 +16,16 @@ import numpy as np
 
 from jaxlm._linalg import rank
 from jaxlm._linalg.scaled import Scaled
-from jaxlm._linalg.small import cholesky, dots, matmul, matvec, nonzero, row_sum
+from jaxlm._linalg.small import (
+    cholesky,
+    dots,
+    every,
+    matmul,
+    matvec,
+    nonzero,
+    row_sum,
+    some,
+)
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.tolerances import growth_limit, inflation_limit
 from jaxlm._linalg.triangle import Data, Triangle, two_sum
@@ -26,7 +36,7 @@ _SAMPLE = 8
 # Rounding error grows with the length of a sum, so rows are summed in runs of this many.
 _RUN = 1024
 # Up to this many columns, one loop that sums every product beats a matrix product.
-_FUSED = 5
+_FUSED = 9
 
 
 # Gives results, and which datasets are hard. If its argument is true, the residuals are
@@ -80,7 +90,7 @@ def solve(data: Data, drop: bool, intercept: bool = True) -> Attempt[Solution]:
     scaled = Scaled.of(moments.triangle, p, intercept)
     mean, constant = scaled.mean, scaled.constant
     # Without a constant column to take up the means, they stay in the columns.
-    uncentred = xp.where(constant.any(-1, keepdims=True), 0, mean)
+    uncentred = xp.where(some(constant)[..., None], 0, mean)
     first = _regress(moments, scaled, uncentred, constant)
 
     # The constant column takes the mean out of each combination of the others.
@@ -89,9 +99,9 @@ def solve(data: Data, drop: bool, intercept: bool = True) -> Attempt[Solution]:
     basis = first.inverse * (1 - own)[..., None, :]
     basis = basis + (own - matvec(basis, mean[..., :p]))[..., None] * share
     one, spare = xp.ones((), mean.dtype), moments.triangle.nobs[..., None] - p + 1
-    clear = rank.is_independent(mean.dtype, one, scaled.terms(basis), spare).all(-1)
-    easy = moments.usable & first.accurate & clear & (constant.sum(-1) <= 1)
-    failed = xp.isnan(moments.square[..., :p]).any(-1)
+    clear = every(rank.is_independent(mean.dtype, one, scaled.terms(basis), spare))
+    easy = moments.usable & first.accurate & clear & (row_sum(own) <= 1)
+    failed = some(xp.isnan(moments.square[..., :p]))
 
     def attempt(thorough: bool) -> tuple[Solution, Any]:
         fit = _refined(first, moments, scaled, uncentred) if thorough else first
@@ -114,8 +124,8 @@ def reduce(data: Data, drop: bool) -> Attempt[Triangle]:
     # If the grade could decide the rank, it has to be read from the values.
     _, spread, noise = scaled.own(slice(p))
     clear = constant | (spread > p * inflation_limit(spread.dtype) ** 0.5 * noise)
-    easy = moments.usable & first.accurate & clear.all(-1)
-    easy = easy & xp.isfinite(moments.square).all(-1)
+    easy = moments.usable & first.accurate & every(clear)
+    easy = easy & every(xp.isfinite(moments.square))
 
     def attempt(thorough: bool) -> tuple[Triangle, Any]:
         fit = _refined(first, moments, scaled, none) if thorough else first
@@ -145,8 +155,8 @@ def _regress(moments: _Moments, scaled: Scaled, means: Any, skipped: Any) -> _Re
     cancelled = square[..., p:] + matvec(coef * coef, square[..., :p])
     # A response that holds NaN has no digits to lose.
     resolved = (cancelled <= growth_limit(dtype) * rss) | xp.isnan(square[..., p:])
-    accurate = (inflation <= inflation_limit(dtype)).all(-1)
-    return _Regression(lower, inverse, effects, coef, rss, accurate, resolved.all(-1))
+    accurate = every(inflation <= inflation_limit(dtype))
+    return _Regression(lower, inverse, effects, coef, rss, accurate, every(resolved))
 
 
 def _refined(
@@ -182,7 +192,9 @@ def _moments(data: Data, drop: bool) -> _Moments:
         inverse, unit = rank.unit_scale(xp, dtype, roots.max((-2, -1)))
         data = data._replace(weights=roots * inverse[..., None, None])
     origins = [_origin(a, data.weights) for a in (data.X, data.Y)]
-    cross, square, first, weight = _in_runs(_sums, data, *origins)
+    cross, square, first, weight = _unpacked(
+        _in_runs(_sums, data, *origins), p, data.Y.shape[-1]
+    )
 
     origin, share = xp.concatenate(origins, -1)[..., 0, :], 1 / weight[..., None]
     shift, square = first * share, square * share
@@ -197,7 +209,7 @@ def _moments(data: Data, drop: bool) -> _Moments:
     # A square of 0 shows a constant only if no difference could have underflowed.
     least = rank.smallest_square(dtype) / float(np.finfo(dtype).eps) ** 2
     too_small = xp.where(square == 0, origin * origin, square) < least
-    usable = ~(too_small | (square == np.inf)).any(-1)
+    usable = ~some(too_small | (square == np.inf))
     grade, spread = (
         xp.full(square.shape, rank.SINGLE, dtype),
         xp.sqrt(square - shift * shift),
@@ -213,14 +225,17 @@ def _moments(data: Data, drop: bool) -> _Moments:
 def _origin(values: Any, roots: Any) -> Any:
     """About the mean of each column, from a few rows. It is exact for a constant one."""
     xp, n = namespace(values), values.shape[-2]
-    places = xp.arange(_SAMPLE) * ((n - 1) // (_SAMPLE - 1)) + (n - 1) % (_SAMPLE - 1) // 2
-    sample = values[..., places, :]
+    places = [i * (n - 1) // (_SAMPLE - 1) for i in range(_SAMPLE)]
+    rows = [values[..., i, None, :] for i in places]
     if roots is None:
-        return sample[..., :1, :] + (sample - sample[..., :1, :]).mean(-2, keepdims=True)
+        return rows[0] + sum(row - rows[0] for row in rows[1:]) / _SAMPLE
     heaviest = xp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
-    shares = roots[..., places, :] ** 2
-    moved = xp.where(shares != 0, (sample - heaviest) * shares, 0)
-    return heaviest + moved.sum(-2, keepdims=True) / (1 + shares.sum(-2, keepdims=True))
+    shares = [roots[..., i, None, :] ** 2 for i in places]
+    moved = (
+        xp.where(a != 0, (row - heaviest) * a, 0)
+        for a, row in zip(shares, rows, strict=True)
+    )
+    return heaviest + sum(moved) / (1 + sum(shares))
 
 
 def _in_runs(sums: Callable[..., Any], data: Data, *matrices: Any) -> Any:
@@ -262,28 +277,34 @@ def _residual_sums(data: Data, *origins_and_coef: Any) -> tuple[Any, ...]:
 
 def _sums(data: Data, *origins: Any) -> tuple[Any, ...]:
     """The same for every column, and the sum of the weights."""
-    xp, (X, Y, roots) = namespace(data), _weighted(data, origins)
-    p, q, weight = X.shape[-1], Y.shape[-1], (roots * roots).sum((-2, -1))
+    xp, p, q = namespace(data), data.X.shape[-1], data.Y.shape[-1]
     if xp is np or q > p:
+        X, Y, roots = _weighted(data, origins)
         design = matmul(X.mT, X)
         cross = xp.concatenate([design, matmul(Y.mT, X)], -2)
         square = xp.concatenate([design.diagonal(0, -2, -1), row_sum((Y * Y).mT)], -1)
         first = xp.concatenate([matmul(roots.mT, a)[..., 0, :] for a in (X, Y)], -1)
-        return cross, square, first, weight
+        return cross, square, first, (roots * roots).sum((-2, -1))
+    parts = _weighted(data, origins)
+    if p + q > _FUSED:
+        Z = jnp.concatenate(parts, -1)
+        return (matmul(Z.mT, Z),)
+    columns = [column for part in parts for column in jnp.unstack(part, axis=-1)]
+    return (jnp.stack(dots([*itertools.combinations_with_replacement(columns, 2)]), -1),)
+
+
+def _unpacked(sums: tuple[Any, ...], p: int, q: int) -> tuple[Any, ...]:
+    """The four parts of `_sums`, which may come as one array, to be added at once."""
+    if len(sums) > 1:
+        return sums
+    (gram,), m = sums, p + q + 1
     if p + q <= _FUSED:
-        columns = [a[..., j] for a in (X, Y, roots) for j in range(a.shape[-1])]
-        rows, others = np.triu_indices(len(columns))
-        sums = dots([(columns[i], columns[j]) for i, j in zip(rows, others, strict=True)])
-        places = np.zeros((len(columns),) * 2, int)
-        places[rows, others] = places[others, rows] = np.arange(len(sums))
-        gram = jnp.stack([sums[k] for k in places.flat], -1)
-        gram = gram.reshape(*weight.shape, *places.shape)
-    else:
-        Z = jnp.concatenate([X, Y, roots], -1)
-        gram = matmul(Z.mT, Z)
+        places, upper = np.zeros((m, m), int), np.triu_indices(m)
+        places[upper] = places.T[upper] = np.arange(len(upper[0]))
+        gram = gram[..., places]
     return (
         gram[..., :-1, :p],
         gram.diagonal(0, -2, -1)[..., :-1],
         gram[..., -1, :-1],
-        weight,
+        gram[..., -1, -1],
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlm._linalg import rank
 from jaxlm._linalg.rank import Sizes
-from jaxlm._linalg.small import matvec, nonzero, row_sum
+from jaxlm._linalg.small import every, matvec, nonzero, row_sum, some
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution, Solution
 from jaxlm._linalg.triangle import Triangle
 from jaxlm._runtime.namespace import namespace
@@ -59,7 +59,7 @@ class Scaled(NamedTuple):
         """From that of the scaled columns. Here the vectors of the `basis` are its rows."""
         T, p, xp, dtype = self.triangle, self.p, namespace(basis), basis.dtype
         known = xp.isfinite(T.offset)
-        finite = (known[..., :p].all(-1) & xp.isfinite(T.root_weight))[..., None]
+        finite = (every(known[..., :p]) & xp.isfinite(T.root_weight))[..., None]
         weight = nonzero(T.root_weight)[..., None]
         per_weight = self.inverse[..., :p] * xp.where(finite, 1 / weight, np.nan)
         root = xp.where(kept[..., None], basis, 0).mT
@@ -70,7 +70,7 @@ class Scaled(NamedTuple):
             basis, unit_stderr, aliased, *counts, self.constant, basis, aliased
         )
 
-        facts = self.constant.any(-1), kept.sum(-1), T.nobs
+        facts = some(self.constant), row_sum(kept.astype(dtype)), T.nobs
         sizes = self.own(slice(p, None)), self.terms(coef)
         verdict = rank.judge_response(
             xp, dtype, rss, explained, *sizes, *(a[..., None] for a in facts)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 _SHORT_SUM = 10
+_WRITTEN_OUT = 8
 # From this many values on, NumPy's loops cost more than calling them does.
 _LARGE = 2048
 
@@ -118,6 +119,18 @@ def row_sum(a: Float[Any, "*batch m"]) -> Float[Any, "*batch"]:
     return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
 
 
+def every(flags: Any) -> Any:
+    """`flags.all(-1)`. A short one is written out, so that XLA fuses it."""
+    if isinstance(flags, np.ndarray) or not 0 < flags.shape[-1] <= _SHORT_SUM:
+        return flags.all(-1)
+    return functools.reduce(jnp.logical_and, jnp.unstack(flags, axis=-1))
+
+
+def some(flags: Any) -> Any:
+    """`flags.any(-1)`, likewise."""
+    return ~every(~flags)
+
+
 def dots(pairs: list[tuple[Array, Array]], axis: int = -1) -> list[Array]:
     """Inner products along an axis, all in one loop that reads each value once."""
     if not pairs:
@@ -167,9 +180,30 @@ def cholesky(gram: Float[Array, "*batch p p"]) -> tuple[Array, Array]:
         except np.linalg.LinAlgError:
             return gram * np.nan, gram * np.nan
         return upper.mT, np.linalg.inv(upper).mT
+    if 0 < gram.shape[-1] <= _WRITTEN_OUT:
+        return _small_cholesky(gram)
     lower = lax.linalg.cholesky(gram, symmetrize_input=False)
     eye = jnp.broadcast_to(jnp.eye(gram.shape[-1], dtype=gram.dtype), gram.shape)
     return lower, lax.linalg.triangular_solve(lower, eye, left_side=True, lower=True)
+
+
+def _small_cholesky(gram: Array) -> tuple[Array, Array]:
+    """Entry by entry: a library would spend a launch and a pass on each of its steps."""
+    p, zero = gram.shape[-1], jnp.zeros(gram.shape[:-2], gram.dtype)
+    L, V = {}, {}
+    for i in range(p):
+        for j in range(i + 1):
+            left = gram[..., i, j] - sum(L[i, k] * L[j, k] for k in range(j))
+            if j == i:
+                V[i, i] = 1 / jnp.sqrt(left)
+            L[i, j] = left * V[j, j]
+        for j in range(i):
+            V[i, j] = -sum(L[i, k] * V[k, j] for k in range(j, i)) * V[i, i]
+    lower, inverse = (
+        jnp.stack([A.get(at, zero) for at in np.ndindex(p, p)], -1).reshape(gram.shape)
+        for A in lax.optimization_barrier((L, V))
+    )
+    return lower, inverse
 
 
 def inverse_cholesky(gram: Float[Array, "*batch p p"]) -> Float[Array, "*batch p p"]:
