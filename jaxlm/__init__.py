@@ -1,6 +1,6 @@
 """The linear model as pure JAX functions."""
 
-from jaxlm._analysis.api import anova, lm
+from jaxlm._analysis.api import anova, lm, manova, nls, step
 from jaxlm._likelihood.maximum import maximize_likelihood
 from jaxlm._likelihood.nonlinear import fit_nonlinear
 from jaxlm._likelihood.normal import (
@@ -20,10 +20,12 @@ from jaxlm._model.diagnostics import influence, vif
 from jaxlm._model.fitting import add_intercept, fit
 from jaxlm._model.planning import power, simulate
 from jaxlm._model.result import Fit
+from jaxlm._model.whitening import AR1
 
 __version__ = "0.2.1"
 
 __all__ = [
+    "AR1",
     "Fit",
     "add_intercept",
     "adjust_pvalues",
@@ -37,13 +39,16 @@ __all__ = [
     "influence",
     "lm",
     "log_likelihood",
+    "manova",
     "maximize_likelihood",
     "moderate",
+    "nls",
     "permutation_test",
     "power",
     "scan",
     "scan_hits",
     "score",
     "simulate",
+    "step",
     "vif",
 ]

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution
-from jaxlm._model.estimates import Constraint, Estimates, Posterior, Sandwich
+from jaxlm._model.estimates import Absorbed, Constraint, Estimates, Posterior, Sandwich
 from jaxlm._model.kinds import Kind
 from jaxlm._runtime import calls
 
@@ -24,6 +24,7 @@ _PARTS = {
     "sandwich": Sandwich,
     "constraint": Constraint,
     "posterior": Posterior,
+    "absorbed": Absorbed,
 }
 # Where each type of result is defined. These modules import this one.
 _TYPES = {

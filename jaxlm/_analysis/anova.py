@@ -1,4 +1,4 @@
-"""Analysis of variance, and variance inflation: both read the triangular factor."""
+"""Analysis of variance: of terms in sequence, and between nested models."""
 
 from __future__ import annotations
 
@@ -7,37 +7,29 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._analysis import fitting
+from jaxlm._analysis import term_tests
 from jaxlm._analysis.regression import Regression
-from jaxlm._distributions import snedecor
-from jaxlm._many import blocks
 from jaxlm._model.estimates import Estimates
-from jaxlm._runtime import calls
 
 # The cosine past which one model's fit is not within another's.
 _NOT_NESTED = 1e-6
-_TESTS_AT_ONCE = 256
 
 
-def analyse(models: list[Regression]) -> Any:
+def analyse(models: list[Regression], type: int) -> Any:
+    if type > 1 and len(models) > 1:
+        raise ValueError(
+            f"`type` is {type}, but there are several models to compare. Pass one, or no `type`."
+        )
+    if type > 1:
+        return term_tests.anova(models[0], type)
     for model in models:
-        model.kind.need_equal_variances("`anova`", "Use the model's `test`")
+        model.kind.need_equal_variances(
+            "`anova` of type 1", "Pass `type=2`, use the model's `test`"
+        )
     return _compare(models) if len(models) > 1 else _sequential(models[0])
 
 
-def inflation(fit: Estimates, intercept: bool) -> np.ndarray:
-    """`jaxlm.vif` of the weighted design, but for the intercept."""
-    design = fit.design
-    # The rows of the factor below the intercept's hold the centred columns.
-    centred = np.linalg.qr(np.linalg.inv(_inverse_factor(fit)), mode="r")[
-        ..., int(intercept) :, :
-    ]
-    factors = ((centred * design.unit_stderr[..., None, :]) ** 2).sum(-2)
-    factors = np.where(fitting.dependent(design), np.inf, factors)
-    return np.broadcast_to(factors, fit.response.coef.shape)[..., int(intercept) :]
-
-
-def _inverse_factor(fit: Estimates) -> np.ndarray:
+def inverse_factor(fit: Estimates) -> np.ndarray:
     """`inv(R)`, up to a rotation, with the identity for aliased columns."""
     aliased = fit.design.aliased[..., None, :]
     return np.where(aliased, np.eye(aliased.shape[-1]), fit.design.basis)
@@ -45,7 +37,7 @@ def _inverse_factor(fit: Estimates) -> np.ndarray:
 
 def _sequential(model: Regression) -> Any:
     fit, design = model.estimates, model.sample.rows.design
-    inverse = _inverse_factor(fit)
+    inverse = inverse_factor(fit)
     rotation = np.linalg.qr(np.linalg.inv(inverse)).Q
     effects = (rotation.mT @ np.linalg.solve(inverse, fit.response.coef[..., None]))[..., 0]
     effects[np.abs(effects) <= fit.response.rounding[..., None]] = 0
@@ -57,7 +49,7 @@ def _sequential(model: Regression) -> Any:
     rss, df_resid = (np.asarray(a)[..., None] for a in (model.fit.rss, model.fit.df_resid))
     tests = _f_tests(squares, df, rss, df_resid)
     df, squares = np.concatenate([df, df_resid], -1), np.concatenate([squares, rss], -1)
-    columns = {"df": df, "sum_sq": squares, "mean_sq": _divide(squares, df)}
+    columns = {"df": df, "sum_sq": squares, "mean_sq": term_tests.divide(squares, df)}
     columns |= {k: np.concatenate([a, rss * np.nan], -1) for k, a in tests.items()}
     terms = np.array([*list(design.terms)[first:], "Residuals"], object)
     # As in R, a term whose columns are all aliased has no row.
@@ -87,6 +79,10 @@ def _compare(models: list[Regression]) -> Any:
 def _gain(a: Regression, b: Regression) -> np.ndarray:
     """The sum of squares between the fits of two nested models."""
     _check_same_data(a, b)
+    if a.kind.correlated or b.kind.correlated:
+        raise ValueError(
+            "`anova` cannot compare models with a `correlation`. Use the larger one's `test`."
+        )
     sample = a.sample
     counted = sample.weights > 0
     groups = (
@@ -145,22 +141,8 @@ def _check_same_data(a: Regression, b: Regression) -> None:
 def _f_tests(
     squares: np.ndarray, df: np.ndarray, rss: np.ndarray, df_resid: np.ndarray
 ) -> dict[str, np.ndarray]:
-    f = _divide(
-        np.where(df > 0, _divide(squares, df), np.nan),
-        np.where(df_resid > 0, _divide(rss, df_resid), np.nan),
+    f = term_tests.divide(
+        np.where(df > 0, term_tests.divide(squares, df), np.nan),
+        np.where(df_resid > 0, term_tests.divide(rss, df_resid), np.nan),
     )
-    finite = np.isfinite(f)
-    problems = tuple(
-        np.broadcast_to(a, f.shape)[finite].astype(float) for a in (f, df, df_resid)
-    )
-    pvalue = np.where(f == np.inf, 0, np.nan)
-    tails = blocks.in_blocks(
-        lambda some: calls.on_host(snedecor.log_tail, *some), problems, _TESTS_AT_ONCE
-    )
-    pvalue[finite] = np.exp(tails)
-    return {"fstatistic": f, "pvalue": pvalue}
-
-
-def _divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return a / b
+    return {"fstatistic": f, "pvalue": term_tests.tail(f, df, df_resid)}

@@ -1,13 +1,15 @@
 """Tests and estimates that name the coefficients."""
 
+import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from jaxlm._analysis import expressions
 from jaxlm._analysis.regression import Regression
-from jaxlm._model.contrasts import inestimable
-from jaxlm._model.outcomes import FTest
+from jaxlm._model.contrasts import inestimable, single_tests
+from jaxlm._model.outcomes import FTest, TTest
 from jaxlm._runtime import calls
 
 _MOST_NAMED = 4
@@ -18,6 +20,51 @@ def test(model: Regression, hypotheses: str | Sequence[str]) -> FTest:
     batch = model.fit.coef.shape[:-1]
     fits = model.tables.fits(batch) if batch else None
     return model.fit.f_test(A, b)._described(fits, _why_open(model, A))
+
+
+def estimate(model: Regression, texts: Sequence[str], level: float) -> Any:
+    trees = expressions.read_functions(texts, model.names)
+    forms = expressions.linear_forms(trees, len(model.names))
+    if forms is None:
+        test = model.fit.t_test(lambda coef: expressions.evaluate(trees, coef, coef.dtype))
+    else:
+        test = test_rows(model, forms[None, :, :-1], forms[None, :, -1])
+    return table(model, {"term": np.array(texts, object)}, calls.to_host(test), level)
+
+
+def test_rows(model: Regression, rows: np.ndarray, constants: np.ndarray) -> TTest:
+    """Of `rows @ coef + constants`. Both start with an axis of groups, or of length 1."""
+    index = (slice(None) if model.sample.grouping else 0, *[None] * model.kind.many)
+    rows, constants = rows[index], constants[index]
+    test = calls.on_host(
+        single_tests, model.estimates, rows, -constants, None, alternative="two-sided"
+    )
+    return dataclasses.replace(test, estimate=test.estimate + constants)
+
+
+def table(
+    model: Regression,
+    labels: dict[str, Any],
+    test: TTest,
+    level: float,
+    pvalue: Any = None,
+    critical: Any = None,
+) -> Any:
+    """A table of estimates. An adjusted `pvalue` comes with its `critical` value of t."""
+    if critical is None:
+        pvalue, (lower, upper) = (
+            test.pvalue,
+            np.moveaxis(np.asarray(test.conf_int(level)), -1, 0),
+        )
+    else:
+        lower, upper = (test.estimate + side * critical * test.stderr for side in (-1, 1))
+    columns = {"estimate": test.estimate, "stderr": test.stderr, "tvalue": test.statistic}
+    columns |= {"pvalue": pvalue, "lower": lower, "upper": upper}
+    for name in labels.keys() & columns.keys():
+        raise ValueError(
+            f"The column `{name}` has the name of a column of this table. Rename it."
+        )
+    return model.tables.per_fit(labels | columns)
 
 
 def _why_open(model: Regression, A: np.ndarray) -> list[str]:

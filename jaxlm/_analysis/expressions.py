@@ -111,6 +111,17 @@ def read_functions(texts: Sequence[str], names: list[str]) -> list[ast.expr]:
     return trees
 
 
+def check_arithmetic(numbered: str, text: str) -> None:
+    """Refuse a curve that `evaluate` cannot compute."""
+    try:
+        _parse(numbered)
+    except _UNREADABLE:
+        raise ValueError(
+            f"Cannot read the curve {text!r}. It may hold parameters, columns, numbers, "
+            f"+ - * / ^ and {', '.join(_FUNCTIONS)}. `fit_nonlinear` takes any function."
+        ) from None
+
+
 def linear_forms(trees: Sequence[ast.expr], p: int) -> np.ndarray | None:
     """For each, the multipliers and then the constant; `None` unless all are linear."""
     try:
@@ -119,7 +130,7 @@ def linear_forms(trees: Sequence[ast.expr], p: int) -> np.ndarray | None:
         return None
 
 
-def evaluate(trees: Sequence[ast.expr], coef: Any) -> Any:
+def evaluate(trees: Sequence[ast.expr], coef: Any, dtype: Any) -> Any:
     """The value of each, in a form that JAX can differentiate."""
 
     def value(node: ast.expr) -> Any:
@@ -127,9 +138,11 @@ def evaluate(trees: Sequence[ast.expr], coef: Any) -> Any:
             case ast.Name(name):
                 return coef[int(name[1:])]
             case ast.Constant(float() | int() as number):
-                return jnp.asarray(float(number), coef.dtype)
+                return jnp.asarray(float(number), dtype)
             case ast.UnaryOp(op, operand):
                 return _OPERATORS[type(op)](value(operand))
+            case ast.BinOp(left, ast.Pow(), ast.Constant(int() as power)) if power < 100:
+                return value(left) ** power
             case ast.BinOp(left, op, right):
                 return _OPERATORS[type(op)](value(left), value(right))
             case ast.Call(ast.Name(name), [argument]):

@@ -1,4 +1,4 @@
-"""Handing a formula's rows to the array functions, in shapes that recur."""
+"""Handing a formula's rows to the array functions."""
 
 from __future__ import annotations
 
@@ -12,35 +12,49 @@ import numpy as np
 from jaxlm._formula.sample import Rows, Sample
 from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Data, Triangle
-from jaxlm._many import blocks, groups, streams
+from jaxlm._many import blocks, streams
+from jaxlm._many.groups import solve_groups
 from jaxlm._many.partition import Block, Partition
-from jaxlm._model import diagnostics
+from jaxlm._model import estimating
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates
-from jaxlm._model.job import Job
-from jaxlm._model.outcomes import Influence
+from jaxlm._model.estimating import Arrays
+from jaxlm._model.job import cluster_labels
 from jaxlm._model.result import Fit
 from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime import calls
 from jaxlm._runtime.pipeline import overlap, progress
 
-_DOUBLE = np.dtype(np.float64)
-_NEW_ROWS_AT_ONCE = 8192
 
+def estimate(
+    sample: Sample, plan: Plan, time: Any, correlation: Any, order: Any
+) -> Estimates:
+    """The estimates, as NumPy arrays.
 
-def estimate(sample: Sample, cov: str | None) -> Estimates:
-    """The estimates, as NumPy arrays."""
-    if sample.grouping:
-        return groups.solve_groups(
-            _job(sample, cov), _partition(sample), sample.formula.intercept
-        )
-    fit = _pooled(sample)
-    if cov is None:
-        return fit
-    lone = groups.with_sandwich(
-        blocks.take(fit, None), _job(sample, cov), _partition(sample)
+    `time` is for the covariance. The `correlation` takes the rows in this `order`, if any.
+    """
+    centred, rows = sample.formula.intercept, sample.rows
+    if not (
+        sample.grouping or sample.absorbed or plan.covariance or correlation is not None
+    ):
+        return _pooled(sample)
+    labels = (
+        cluster_labels([a.clip(0) for a in sample.clusters]) if time is None else (time,)
     )
-    return jax.tree.map(lambda a: a[0, ...], lone)
+    weights = None if (sample.weights == 1).all() else sample.weights
+    factors = tuple(codes.clip(0) for codes in rows.levels)
+    arrays = Arrays(rows.matrix(), sample.y, weights, labels, factors)
+    if sample.grouping:
+        # A dropped row keeps its place among the periods of its group.
+        return solve_groups(
+            arrays, plan, Partition.of(sample.places, len(sample.grouping)), centred
+        )
+    if order is not None:
+        arrays = blocks.take(arrays, order)
+    plan = plan._replace(levels=tuple(map(len, sample.absorbed)), intercept=centred)
+    return calls.on_host(
+        estimating.estimate, arrays._replace(correlation=correlation), plan=plan
+    )
 
 
 def undefined(sample: Sample, fit: Estimates) -> np.ndarray:
@@ -69,8 +83,9 @@ def at_rows[T](method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndar
     arrays = rows.matrix(), *per_row
     width = fit.coef.shape[-1] * math.prod(fit.coef.shape[rows.groups is not None : -1])
     if rows.groups is None:
-        size = min(blocks.block_rows(width), _NEW_ROWS_AT_ONCE)
-        return blocks.in_blocks(lambda block: method(fit, *block), arrays, size)
+        return blocks.in_blocks(
+            lambda block: method(fit, *block), arrays, blocks.block_rows(width)
+        )
     held = jax.tree.map(np.asarray, fit)
 
     def step(block: Block) -> T:
@@ -79,42 +94,39 @@ def at_rows[T](method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndar
     return Partition.of(rows.groups, len(fit)).per_row(step, width)
 
 
-def influence(sample: Sample, fit: Estimates) -> Influence:
-    X, fits = sample.rows.matrix(), fit if sample.grouping else blocks.take(fit, None)
-
-    def step(block: Block) -> Influence:
-        arrays = block.gather(X), block.gather(sample.y), block.weights(sample.weights)
-        return calls.on_host(diagnostics.measure, blocks.take(fits, block.members), *arrays)
-
-    return _partition(sample).per_row(step, (X.shape[1] + 1) * sample.y[0].size)
+def partition(sample: Sample, rows: np.ndarray) -> Partition:
+    """These `rows` by group. Without `by`, they are one group."""
+    groups = np.where(rows, 0 if sample.rows.groups is None else sample.rows.groups, -1)
+    return Partition.of(groups, len(sample.grouping or [0]))
 
 
-def _pooled(sample: Sample) -> Estimates:
-    """One fit of all the rows. The model matrix never exists whole."""
+def residual_fit(sample: Sample, residuals: np.ndarray) -> Estimates:
+    """A fit with the residuals as its design, so that it factors their cross-products."""
+    arrays = Arrays(residuals, np.zeros(len(residuals)), sample.weights)
+    fits = solve_groups(
+        arrays, Plan(residuals.dtype), partition(sample, sample.weights > 0)
+    )
+    return fits if sample.grouping else blocks.take(fits, 0)
+
+
+def reduce(sample: Sample) -> Triangle:
+    """The triangle of all the rows. The model matrix never exists whole."""
     n, p = len(sample.y), len(sample.rows.design.names)
-    Y = sample.y.reshape(n, -1).astype(_DOUBLE, copy=False)
+    Y = sample.y.reshape(n, -1).astype(np.float64, copy=False)
     most = streams.block_rows(p, Y.shape[1])
 
-    def reduce(start: int) -> Triangle:
+    def block(start: int) -> Triangle:
         rows, X = slice(start, start + most), np.empty((p, min(n - start, most)))
         sample.rows.design.fill(X, sample.rows.values, rows)
-        weights = sample.weights[rows, None].astype(_DOUBLE, copy=False)
+        weights = sample.weights[rows, None]
         return host.reduce(
             Data(X.T, Y[rows], None if (weights == 1).all() else weights), False
         )
 
     starts = range(0, n, most)
-    triangle = streams.merge_all(progress(overlap(reduce, starts), "rows", len(starts)))
-    solution = host.solve_triangles(triangle, sample.formula.intercept)
+    return streams.merge_all(progress(overlap(block, starts), "rows", len(starts)))
+
+
+def _pooled(sample: Sample) -> Estimates:
+    solution = host.solve_triangles(reduce(sample), sample.formula.intercept)
     return Layout(0, sample.y.ndim == 2, False).estimates(solution)
-
-
-def _job(sample: Sample, cov: str | None) -> Job:
-    arrays = sample.rows.matrix(), sample.y, sample.weights, sample.clusters
-    return Job(*arrays, cov, Plan(_DOUBLE))
-
-
-def _partition(sample: Sample) -> Partition:
-    if sample.grouping and sample.rows.groups is not None:
-        return Partition.of(sample.rows.groups, len(sample.grouping))
-    return Partition.of(np.where(sample.rows.complete, 0, -1), 1)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
-from jaxlm._analysis import fitting
+from jaxlm._analysis import checking
 from jaxlm._analysis.regression import Regression
 from jaxlm._formula import values
 from jaxlm._formula.frames import Frame, suggest
@@ -24,7 +25,7 @@ _POINTS = 200
 def diagnostics(model: Regression, ax: Any) -> Figure:
     plots, rows = _prepare(model, "plot")
     sample, index = model.sample, model.tables.index
-    measures = fitting.influence(sample, model.estimates)
+    measures = checking.influence(model)
     points = plots.Points(
         rows if index is None else index[rows],
         model.fitted[rows],
@@ -39,6 +40,7 @@ def diagnostics(model: Regression, ax: Any) -> Figure:
 
 def curves(model: Regression, x: str | None, ax: Any) -> Figure:
     plots, rows = _prepare(model, "plot_fit")
+    model.need_no_effects("`plot_fit`")
     sample = model.sample
     if not sample.columns:
         raise ValueError("The model has no predictor to plot against. Use `plot()`.")
@@ -72,7 +74,9 @@ def curves(model: Regression, x: str | None, ax: Any) -> Figure:
     )
     title = at_values and f"at {at_values}"
     labels = plots.Labels(x, sample.formula.response.label, split, title)
-    return plots.curves(series, labels, ticks, sample.units.get(x) == "dates", ax)
+    return plots.curves(
+        series, labels, ticks, sample.units.get(x, "").startswith("dates"), ax
+    )
 
 
 def _prepare(model: Regression, method: str) -> tuple[Any, np.ndarray]:
@@ -95,10 +99,7 @@ def _as_used(model: Regression, name: str, rows: np.ndarray) -> Any:
     if isinstance(column, Factor):
         factor = Factor(column.codes[rows], column.levels)
         return factor.recode(factor.used())
-    as_categories = any(
-        variable.categorises(name) for variable in sample.variables.values()
-    )
-    return values.as_factor(column[rows]) if as_categories else column[rows]
+    return values.as_factor(column[rows]) if name in sample.factors else column[rows]
 
 
 def _typical(column: np.ndarray | Factor) -> Any:
@@ -113,15 +114,19 @@ def _as_read(sample: Sample, name: str, value: Any) -> Any:
     if isinstance(column, Factor):
         return (np.asarray(value) == "TRUE")[()] if column.kind == "logical" else value
     numbers, unit = np.asarray(value, float)[()], sample.units.get(name)
-    if unit not in ("dates", "durations"):
+    if unit in (None, "numbers"):
         return numbers
     duration = np.round(numbers * 86_400e6).astype("timedelta64[us]")
-    return duration + np.datetime64(0, "s") if unit == "dates" else duration
+    if unit == "durations":
+        return duration
+    dates = pd.to_datetime(
+        np.ravel(duration) + np.datetime64(0, "s"), utc=unit.endswith("zone")
+    )
+    dates = dates.time if unit == "times" else dates
+    return dates if np.ndim(numbers) else dates[0]
 
 
 def _shown(value: Any) -> str:
     return (
-        f"{value:.4g}"
-        if isinstance(value, float)
-        else str(value).removesuffix("T00:00:00.000000")
+        f"{value:.4g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")
     )

@@ -14,6 +14,7 @@ from jaxlm._display.tables import row_labels
 from jaxlm._model.indexing import select
 from jaxlm._model.kinds import Kind
 from jaxlm._model.reporting import report
+from jaxlm._model.whitening import AR1
 
 _DIGITS = 4
 _MOST_GROUPS = 10
@@ -21,14 +22,20 @@ _MOST_GROUPS = 10
 _FEW = 5
 
 
-def call(formula: str, **options: Any) -> str:
+def call(function: str, formula: str, **options: Any) -> str:
     words = [f"formula = {formula}"]
     for name, value in options.items():
-        if name == "by":
+        if (
+            isinstance(value, list | tuple)
+            and len(value) < 9
+            and all(isinstance(a, str) for a in value)
+        ):
             value = ", ".join(value) or None
+        if isinstance(value, AR1) and np.ndim(value.rho) == 0:
+            value = f"AR1({float(value.rho):g})"
         if value is not None:
-            words.append(f"{name} = {value if isinstance(value, str) else '...'}")
-    return f"lm({', '.join(words)})"
+            words.append(f"{name} = {value if isinstance(value, str | int) else '...'}")
+    return f"{function}({', '.join(words)})"
 
 
 def coefficients(model: Regression) -> Text:
@@ -49,12 +56,16 @@ def coefficients(model: Regression) -> Text:
 
 def summary(model: Regression) -> Text:
     sample, robust = model.sample, layouts.covariance(model.kind.covariance)
-    dropped = int((~sample.rows.complete).sum())
+    dropped = int((~sample.rows.complete).sum()) - sample.singletons
     noun = "observation" if dropped == 1 else "observations"
     notes = [f"  ({dropped} {noun} deleted due to missingness)"] * (dropped > 0)
+    notes += _on_effects(model)
+    robust += [
+        "Errors: of known correlation (generalised least squares)"
+    ] * model.kind.correlated
     head: list[Block] = ["Call:", model.call, ""]
     if sample.grouping:
-        table, _ = report(model.estimates)
+        table, _ = report(model.estimates, False)
         table = table._replace(aliased=model.undefined, pvalue=model.defined(table.pvalue))
         rest = "For each group: tidy() and glance()"
         return document(
@@ -68,11 +79,35 @@ def summary(model: Regression) -> Text:
             if name is None
             else select(model.estimates, Kind(True, False), j)[0]
         )
-        table, overall = report(one)
+        table, overall = report(one, not model.parameters)
         blocks += [""] * (j > 0) + ([] if name is None else [f"Response {name} :", ""])
         blocks += [*head, *_residuals(model, residuals[:, j], table), ""]
-        blocks += layouts.single(table, model.names, overall, notes) + robust
+        if model.parameters:
+            # A parameter on its bound has a value, though it has no error.
+            table = table._replace(aliased=np.zeros_like(table.aliased))
+        blocks += layouts.single(table, model.names, overall, notes)
+        if sample.absorbed:
+            blocks.append(
+                f"Within R-squared:  {np.ravel(model.fit.within_r_squared)[j]:.4g}"
+            )
+        blocks += robust
     return document(blocks)
+
+
+def _on_effects(model: Regression) -> list[str]:
+    sample = model.sample
+    if not sample.absorbed:
+        return []
+    counts = (len(np.unique(codes[sample.weights > 0])) for codes in sample.rows.levels)
+    factors = (
+        f"{name} ({count:,} levels)"
+        for name, count in zip(sample.formula.factors, counts, strict=True)
+    )
+    noun = "observation" if sample.singletons == 1 else "observations"
+    alone = [f"  ({sample.singletons} {noun} deleted as singletons)"] * (
+        sample.singletons > 0
+    )
+    return [*alone, f"Absorbed effects: {', '.join(factors)}"]
 
 
 def _cells(values: Any) -> list[str]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxlm._analysis import fitting
+from jaxlm._analysis.fixed_effects import Effects
 from jaxlm._analysis.result_tables import Tables
 from jaxlm._formula.frames import Frame
-from jaxlm._formula.sample import Sample, read_weights
+from jaxlm._formula.sample import Rows, Sample, read_weights
+from jaxlm._linalg.small import nonzero
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.kinds import Kind
 from jaxlm._model.result import Fit
@@ -26,6 +28,8 @@ class Regression:
         kind: How they were fitted.
         fit: Both, as the caller gets them.
         tables: Lays out results in the caller's library.
+        specification: What fits another formula to the same data. A pickle has none.
+        parameters: The names of a curve's coefficients.
     """
 
     call: str
@@ -34,10 +38,34 @@ class Regression:
     kind: Kind
     fit: Fit
     tables: Tables
+    specification: Any = None
+    parameters: list[str] | None = None
 
     @property
     def names(self) -> list[str]:
-        return list(self.sample.rows.design.names)
+        return list(self.parameters or self.sample.rows.design.names)
+
+    def specified(self, what: str) -> Any:
+        if self.specification is None:
+            raise ValueError(
+                f"{what} needs the whole frame, which a pickled model does not hold. Call `lm` again."
+            )
+        return self.specification
+
+    def need_no_effects(self, what: str) -> None:
+        if self.sample.absorbed:
+            raise ValueError(
+                f"{what} is not available with absorbed effects. Write them as `factor(g)` among the terms."
+            )
+
+    @functools.cached_property
+    def effects(self) -> Effects:
+        return Effects.of(self.sample, self.estimates)
+
+    @functools.cached_property
+    def column_sizes(self) -> np.ndarray:
+        """The largest value in each column of the design; 1 for a column of zeros."""
+        return nonzero(np.nanmax(abs(self.sample.rows.matrix()), 0))
 
     @functools.cached_property
     def terms(self) -> dict[str, np.ndarray]:
@@ -61,21 +89,34 @@ class Regression:
 
     @functools.cached_property
     def undefined(self) -> np.ndarray:
+        if self.parameters:
+            return np.zeros(self.fit.coef.shape, bool)
         return fitting.undefined(self.sample, self.estimates)
 
     def defined(self, per_coefficient: Any) -> np.ndarray:
         return np.where(self.undefined, np.nan, per_coefficient)
 
     def predict(
-        self, frame: Frame, interval: Any, level: float = 0.95, weights: Any = None
+        self,
+        frame: Frame,
+        interval: Any,
+        level: float = 0.95,
+        weights: Any = None,
+        simultaneous: bool = False,
     ) -> list[np.ndarray]:
         """The mean at each row; with an `interval`, also its lower and upper bounds."""
         rows = self.sample.new_rows(frame)
+        if interval:
+            self.need_no_effects("An interval")
+        if self.sample.absorbed:
+            return [_add(self._with_effects(rows), rows.offset)]
 
         def at(fit: Fit, X: np.ndarray, weights: np.ndarray | None = None) -> list[Any]:
             if interval is None:
                 return [fit.predict(X)]
-            bounds = fit.predict_interval(X, kind=interval, level=level, weights=weights)
+            bounds = fit.predict_interval(
+                X, kind=interval, level=level, weights=weights, simultaneous=simultaneous
+            )
             return [fit.predict(X), *np.moveaxis(np.asarray(bounds), -1, 0)]
 
         given = [] if weights is None or not interval else [read_weights(weights, frame)]
@@ -85,13 +126,15 @@ class Regression:
     @functools.cached_property
     def _linear(self) -> Any:
         rows = self.sample.rows
-        if self.sample.grouping or self.estimates.design.aliased.any():
-            return fitting.at_rows(Fit.predict, self.fit, rows)
-        # Every row is estimable, and a plain product need not wait for the compiler.
-        with np.errstate(all="ignore"):
-            return np.where(
-                rows.complete, self.estimates.response.coef @ rows.matrix().T, np.nan
-            ).T
+        if self.sample.absorbed:
+            return self._with_effects(rows)
+        linear = fitting.at_rows(Fit.predict, self.fit, rows)
+        linear[~rows.complete] = np.nan
+        return linear
+
+    def _with_effects(self, rows: Rows) -> np.ndarray:
+        values = self.effects.predict(rows)
+        return values if self.kind.many else values[:, 0]
 
 
 def _add(values: Any, offset: np.ndarray | float) -> np.ndarray:

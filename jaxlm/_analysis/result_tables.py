@@ -20,6 +20,11 @@ class Tables:
     grouping: Grouping | None
     responses: tuple[str, ...] | None
 
+    @property
+    def joint(self) -> "Tables":
+        """For results of all the responses together."""
+        return dataclasses.replace(self, responses=None)
+
     def per_fit(self, columns: Mapping[str, Any], shown: np.ndarray | None = None) -> Any:
         """Columns that broadcast to `(*batch, k)`, after those that name the fit."""
         shape = np.broadcast_shapes(*map(np.shape, columns.values()))

@@ -104,10 +104,12 @@ def _spline(
             x[(x >= low) & (x <= high)], np.arange(1, count + 1) / (count + 1)
         )
     knots = np.sort(np.atleast_1d(knots))
-    if not (low < high and (low <= knots).all() and (knots < high).all()):
+    if not (low < high and (low <= knots).all() and (knots <= high).all()):
         raise ValueError(
             f"the knots {knots.tolist()} must lie inside the boundary, {low:g} to "
             f"{high:g}. Lower `df`, or choose `knots`"
         )
     every = np.r_[[low] * (degree + 1), knots, [high] * (degree + 1)]
-    return BSpline(every, np.eye(len(every) - degree - 1), degree)
+    # As in R, a knot on the upper boundary adds only a column of zeros.
+    count, spare = len(every) - degree - 1, int((knots == high).sum())
+    return BSpline(every[: len(every) - spare], np.eye(count - spare, count), degree)

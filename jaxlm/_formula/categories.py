@@ -49,17 +49,28 @@ def with_contrasts(
             "use `contr.treatment`, `contr.sum`, `contr.helmert` or `contr.poly`"
         )
     if isinstance(scheme, schemes.TreatmentContrasts):
-        scheme = schemes.TreatmentContrasts(_level(x, scheme.base) if scheme.base else None)
+        scheme = type(scheme)(_level(x, scheme.base) if scheme.base else None)
     return dataclasses.replace(x, contrasts=scheme)
+
+
+class NumberedTreatment(schemes.TreatmentContrasts):
+    """Given to `C`, R's `contr.treatment` names its columns by the levels' positions."""
 
 
 def treatment(n: Any = None, base: Any = None) -> schemes.TreatmentContrasts:
     """R's number of levels is not needed. Text in its place is formulaic's `base`."""
-    return schemes.TreatmentContrasts(n if isinstance(n, str) else base)
+    base = n if isinstance(n, str) else base
+    return (
+        schemes.TreatmentContrasts(base)
+        if isinstance(base, str)
+        else NumberedTreatment(base)
+    )
 
 
 def patsy_treatment(reference: Any = None) -> schemes.TreatmentContrasts:
-    return treatment(base=None if reference is None else values.label(reference))
+    return schemes.TreatmentContrasts(
+        None if reference is None else values.label(reference)
+    )
 
 
 def scheme(kind: type, n: Any = None) -> schemes.Contrasts:

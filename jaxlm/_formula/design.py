@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from formulaic.transforms import contrasts as schemes
 
+from jaxlm._formula.categories import NumberedTreatment
 from jaxlm._formula.limits import check_size
 from jaxlm._formula.terms import Terms
 from jaxlm._formula.values import Factor, Matrix, Value
@@ -17,7 +18,7 @@ from jaxlm._formula.values import Factor, Matrix, Value
 if TYPE_CHECKING:
     from jaxtyping import Float
 
-# Past this, polynomial contrasts cannot be computed accurately; R stops here too.
+# R stops here too.
 _MOST_ORDERED = 95
 
 
@@ -59,10 +60,20 @@ class Design(NamedTuple):
     names: list[str]
 
     @classmethod
-    def of(cls, formula: Terms, values: dict[int, Value], nrows: int) -> "Design":
-        """`values` holds the variables of the terms, with only the levels that occur."""
+    def of(
+        cls, formula: Terms, values: dict[int, Value], nrows: int, apart: bool = False
+    ) -> "Design":
+        """`values` holds the variables of the terms, with only the levels that occur.
+
+        If the terms are to be used `apart`, none relies on another for a column.
+        """
         labels = [variable.label for variable in formula.variables]
         plans = _choose_contrasts(formula, values)
+        if apart:
+            plans = [
+                {i: a and len(plan) == 1 and formula.intercept for i, a in plan.items()}
+                for plan in plans
+            ]
         widths = {
             ":".join(labels[i] for i in plan): math.prod(
                 _width(values[i]) - reduced for i, reduced in plan.items()
@@ -113,7 +124,7 @@ def _choose_contrasts(formula: Terms, values: dict[int, Value]) -> list[dict[int
     By R's rule it does if the rest of the term is within an earlier term. formulaic's
     rule spans the same model with other columns, so other coefficients.
     """
-    plans, earlier, spanned = [], [set[int]()], formula.intercept
+    plans, earlier, spanned = [], [set[int]()], formula.intercept or bool(formula.absorbed)
     for term in formula.terms:
         plan = dict.fromkeys(term, False)
         for i in term:
@@ -148,9 +159,12 @@ def _part(variable: int, label: str, value: Value, reduced: bool) -> Part:
                 f"{list(levels[:12])}."
             )
         left_out = (levels[0] if base is None else base) if reduced else None
+        numbered = reduced and isinstance(scheme, NumberedTreatment)
         marked = [j for j, level in enumerate(levels) if level != left_out]
         return Part(
-            variable, [levels[j] for j in marked], np.array(marked, value.codes.dtype)
+            variable,
+            [str(j + 1) if numbered else levels[j] for j in marked],
+            np.array(marked, value.codes.dtype),
         )
     polynomial = isinstance(scheme, schemes.PolyContrasts)
     if polynomial and len(levels) > _MOST_ORDERED:
@@ -158,6 +172,20 @@ def _part(variable: int, label: str, value: Value, reduced: bool) -> Part:
             f"`{label}` is ordered and has {len(levels)} levels, past the limit of "
             f"{_MOST_ORDERED} for polynomial contrasts. Use `factor(..., ordered = FALSE)`."
         )
+    numbers = list(map(str, range(1, len(levels))))
+    if polynomial:
+        suffixes = [".L", ".Q", ".C", *(f"^{j}" for j in numbers[3:])][: len(numbers)]
+        return Part(variable, suffixes, _polynomials(len(levels)))
     table: Any = scheme.get_coding_matrix(levels)
-    suffixes = table.columns if polynomial else range(1, len(levels))
-    return Part(variable, list(map(str, suffixes)), table.to_numpy(np.float64).T)
+    return Part(variable, numbers, table.to_numpy(np.float64).T)
+
+
+def _polynomials(count: int) -> np.ndarray:
+    """Orthonormal on `count` even steps. Powers of the steps would lose all digits."""
+    steps, rows = np.linspace(-1, 1, count), np.full((1, count), count**-0.5)
+    for _ in range(count - 1):
+        new = steps * rows[-1]
+        for _ in range(2):
+            new = new - (rows @ new) @ rows
+        rows = np.vstack([rows, new / np.linalg.norm(new)])
+    return rows[1:]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._formula import functions, values
+from jaxlm._formula import functions, panel, values
 from jaxlm._formula.frames import Frame
 from jaxlm._formula.functions import CONSTANTS, FUNCTIONS
 from jaxlm._formula.operators import OPERATORS
@@ -107,17 +107,42 @@ class Evaluation:
         elif name in functions.OF_FACTORS and (nodes or "x" in keywords):
             first, *nodes = [keywords.pop("x"), *nodes] if "x" in keywords else nodes
             args = [self._factor(first, name in functions.REFACTORS)]
+        elif name == "interaction":
+            args, nodes = [self._factor(part, False) for part in nodes], []
         args += map(self.value, nodes)
         named = {key.replace(".", "_"): self.value(a) for key, a in keywords.items()}
         if name in functions.LEARNERS:
             named["_state"] = self.memory.setdefault((node, "state"), {})
-        if name in FUNCTIONS:
+        if name in ("lag", "diff"):
+            result = self._apply(
+                getattr(panel, name), *args, **named, earlier=self._earlier
+            )
+        elif name in FUNCTIONS:
             result = self._apply(FUNCTIONS[name], *args, **named)
+            if name in functions.TO_NUMBERS and args and isinstance(args[0], Factor):
+                self._excuse(values.is_missing(result))
         else:
             result = self._call_theirs(node, name, args, named)
         if name in functions.SUMMARIES or not self._is_per_row(result):
             self.memory[node, "value"] = result
         return result
+
+    def _earlier(self, periods: int) -> np.ndarray:
+        if self.frame.panel is None:
+            raise ValueError(
+                'the rows have no order in time. Pass `time="year"` to `lm`, and for a panel '
+                '`unit="firm"`'
+            )
+        rows = self.frame.panel.earlier(periods)
+        gaps = [values.is_missing(self.frame[name]) for name in self.columns]
+        excused = np.any(gaps, 0) | self.frame.excused.get(self.expression.label, False)
+        self._excuse((rows < 0) | np.broadcast_to(excused, rows.shape)[rows])
+        return rows
+
+    def _excuse(self, rows: np.ndarray) -> None:
+        """These rows count as missing in the data."""
+        excused, label = self.frame.excused, self.expression.label
+        excused[label] = excused.get(label, False) | rows
 
     def _factor(self, node: ast.expr, drop_unused: bool) -> Factor:
         if isinstance(node, ast.Name) and self._is_column(node):
@@ -148,7 +173,7 @@ class Evaluation:
                 "remembered."
             )
 
-        def on(rows: slice) -> Any:
+        def on(rows: Any) -> Any:
             def plain(a: Any) -> Any:
                 return _plain(a)[rows].copy() if self._is_per_row(a) else _plain(a)
 
@@ -158,10 +183,24 @@ class Evaluation:
 
         result = on(slice(None))
         if self.caller is not None and self._is_per_row(result) and self.frame.nrows > 1:
-            some = slice(1, _PROBED_ROWS, 2)
+            # Extreme rows on their own show a dependence on a range, a quantile or a rank.
+            numbers = [
+                a
+                for a in (*args, *named.values())
+                if isinstance(a, np.ndarray) and a.shape == (self.frame.nrows,)
+            ]
+            ends = [
+                find(np.nan_to_num(a)) for a in numbers for find in (np.argmin, np.argmax)
+            ]
+            probes = [
+                slice(1, _PROBED_ROWS, 2),
+                *([i, i] for i in {0, self.frame.nrows - 1, *ends}),
+            ]
             try:
-                pools = not _alike(_plain(on(some)), _plain(result)[some])
-            except (TypeError, ValueError):
+                pools = not all(
+                    _alike(_plain(on(rows)), _plain(result)[rows]) for rows in probes
+                )
+            except (TypeError, ValueError, ArithmeticError):
                 pools = True
             self.memory[node, "pools"] = pools
         return result
@@ -204,7 +243,8 @@ def _plain(value: Any) -> Any:
         return value.codes == 1 if (value.codes >= 0).all() else values.as_numbers(value)
     if isinstance(value, float) and value.is_integer():
         return int(value)  # Arithmetic made floats of the integers, which may be counts.
-    return value.values if isinstance(value, Matrix) else value
+    value = value.values if isinstance(value, Matrix) else value
+    return np.asarray(value) if isinstance(value, np.ndarray) else value
 
 
 def _alike(a: np.ndarray, b: np.ndarray) -> bool:

@@ -12,29 +12,40 @@ from jaxlm._formula import values
 from jaxlm._formula.values import Factor
 from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.checks import nearest
-
-_TEXT = nw.String, nw.Categorical, nw.Enum
+from jaxlm._inputs.columns import Column
+from jaxlm._inputs.libraries import library_of, read_column
 
 
 class Frame:
     """Reads each column once, when it is first asked for.
 
     Attributes:
-        units: Whether each that was read as numbers held numbers, dates or durations.
+        units: What each column that was read as numbers stands for.
+        zones: The time zone of each that has one. New rows are read in the fitted ones.
+        panel: The `Panel` that orders the rows, if there is one.
+        excused: For a variable, the rows where it is missing by design, as a lag can be.
     """
 
     def __init__(self, argument: str, data: Any) -> None:
-        self.argument, self.index = argument, None
+        self.argument, self.index, self.library = argument, None, "pandas"
         self._values: dict[str, np.ndarray | Factor] = {}
         self._factors: dict[str, Factor] = {}
+        self._added: dict[str, Any] = {}
         self.units: dict[str, str] = {}
-        self._added: dict[str, pd.Series] = {}
+        self.zones: dict[str, Any] = {}
+        self.panel: Any = None
+        self.excused: dict[str, np.ndarray] = {}
         if isinstance(data, Mapping):
             self._source, self.nrows = _from_dict(argument, data)
-            self.library, keys = "pandas", list(self._source)
+            keys = list(self._source)
         elif isinstance(data, pd.DataFrame):
-            self._source, self.nrows, self.index = data, len(data), data.index
-            self.library, keys = "pandas", data.columns.tolist()
+            # pandas copies on write, so later changes to the caller's frame do not show.
+            self._source, self.nrows, self.index = (
+                data.copy(deep=False),
+                len(data),
+                data.index,
+            )
+            keys = data.columns.tolist()
         else:
             self._source = nw.from_native(data, eager_only=True, pass_through=True)
             if not isinstance(self._source, nw.DataFrame):
@@ -43,40 +54,64 @@ class Frame:
                     "frame, an Arrow table or a dict of columns; collect a lazy frame "
                     "first."
                 )
+            self._source = self._source.clone()
             self.library = self._source.implementation.value
             self.nrows, keys = len(self._source), self._source.columns
         self._keys = {str(key): key for key in keys}
+        levels = enumerate(() if self.index is None else self.index.names)
+        self._levels = {str(name): i for i, name in levels if name is not None}
+
+    @classmethod
+    def of_values(
+        cls, rows: int, columns: dict[str, np.ndarray | Factor], factors: dict[str, Factor]
+    ) -> "Frame":
+        """From columns that have been read; `factors` holds some as categories too."""
+        frame = cls("new", {})
+        frame.nrows, frame._keys = rows, {name: name for name in columns}
+        frame._values = columns
+        frame._factors = {
+            n: a for n, a in columns.items() if isinstance(a, Factor)
+        } | factors
+        return frame
 
     @property
     def names(self) -> list[str]:
         return list(self._keys)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._keys or name in self._added
+        return name in self._keys or name in self._added or name in self._levels
 
     def __getitem__(self, name: str) -> np.ndarray | Factor:
         if name not in self._values:
-            self._values[name] = self._read(name)
+            column = self.column(name)
+            self._values[name] = value = values.read(column, name)
+            if unit := values.unit_of(column, value):
+                self.units[name] = unit
         return self._values[name]
 
     def factor(self, name: str) -> Factor:
         """A column as categories. Large integers and dates keep their own labels."""
         if name not in self._factors:
-            column = self._column(name)
-            factor = _text(column) if isinstance(column, nw.Series) else None
-            self._factors[name] = factor or values.categorise(
-                _to_pandas(column, exact=True)
-            )
+            self._factors[name] = values.categorise(self.column(name))
         return self._factors[name]
+
+    def column(self, name: str) -> Column:
+        series = self._series(name)
+        column = read_column(
+            series.to_native() if isinstance(series, nw.Series) else series
+        )
+        if column.zone is None:
+            return column
+        return dataclasses.replace(column, zone=self.zones.setdefault(name, column.zone))
 
     def rows(self, names: Iterable[str], positions: np.ndarray) -> dict[str, Any]:
         """Some rows of some columns, in their own types, for `table`."""
-        return {name: pick(self._column(name), positions) for name in names}
+        return {name: pick(self._series(name), positions) for name in names}
 
     def add(self, name: str, column: Any) -> None:
         """A further column, from outside the frame."""
         self.check_rows(name, column, np.shape(column))
-        self._added[name] = values.as_series(column)
+        self._added[name] = _own(column)
 
     def check_rows(self, name: str, array: Any, shape: tuple[int, ...]) -> None:
         """An array that is given instead of a column's name must line up with the rows."""
@@ -87,27 +122,17 @@ class Frame:
                 "Pass the name of one column, or a value for each row."
             )
 
-    def _read(self, name: str) -> np.ndarray | Factor:
-        column = self._column(name)
-        if isinstance(column, nw.Series) and column.dtype in _TEXT:
-            return self.factor(name)
-        series = _to_pandas(column)
-        kind = pd.api.types.infer_dtype(series)
-        if kind == "string":
-            return dataclasses.replace(self.factor(name), kind="text")
-        if kind in values.UNITS and series.first_valid_index() is not None:
-            self.units[name] = values.UNITS[kind]
-        return values.read(series.rename(name))
-
-    def _column(self, name: str) -> Any:
+    def _series(self, name: str) -> Any:
         if name not in self:
             remedy = suggest(name, self.names)
             if self.argument == "new" and not nearest(name, self.names):
                 remedy = "Give it every column that the model reads."
             raise ValueError(f"`{self.argument}` has no column `{name}`. {remedy}")
-        column = (
-            self._added[name] if name in self._added else self._source[self._keys[name]]
-        )
+        if name in self._added:
+            return self._added[name]
+        if name not in self._keys and self.index is not None:
+            return pd.Series(self.index.get_level_values(self._levels[name]))
+        column = self._source[self._keys[name]]
         if isinstance(column, pd.DataFrame):
             raise ValueError(
                 f"`{self.argument}` has {column.shape[1]} columns named `{name}`. Rename "
@@ -124,11 +149,15 @@ def suggest(name: str, names: list[str]) -> str:
 
 
 def pick(column: Any, positions: np.ndarray) -> Any:
-    return (
-        column[positions]
-        if isinstance(column, nw.Series)
-        else column.take(positions).reset_index(drop=True)
-    )
+    if isinstance(column, nw.Series):
+        native = column.to_native()
+        if library_of(native) == "pyarrow" and str(native.type) == "string_view":
+            # Arrow cannot take rows of this type.
+            column = nw.from_native(native.cast("large_string"), series_only=True)
+        return column[positions]
+    if library_of(column) not in ("pandas", None):
+        column = nw.from_native(column, series_only=True).to_list()
+    return pd.Series(column).take(positions).reset_index(drop=True)
 
 
 def table(library: Any, columns: Mapping[str, Any], index: pd.Index | None = None) -> Any:
@@ -143,7 +172,7 @@ def table(library: Any, columns: Mapping[str, Any], index: pd.Index | None = Non
     return nw.from_dict({**columns, **texts}, backend=library).to_native()
 
 
-def _from_dict(argument: str, data: Mapping[Any, Any]) -> tuple[dict[Any, pd.Series], int]:
+def _from_dict(argument: str, data: Mapping[Any, Any]) -> tuple[dict[Any, Any], int]:
     """A single value stands for a whole column of it."""
     check_same_rows(**{str(name): column for name, column in data.items()})
     shapes = {name: _shape(a) for name, a in data.items()}
@@ -154,41 +183,19 @@ def _from_dict(argument: str, data: Mapping[Any, Any]) -> tuple[dict[Any, pd.Ser
                 f"In `{argument}`, `{name}` has shape {shape}, but the first column has "
                 f"{n} rows. Give each column one value per row."
             )
-    return {k: values.as_series(a if shapes[k] else [a] * n) for k, a in data.items()}, n
+    return {k: _own(a if shapes[k] else [a] * n) for k, a in data.items()}, n
+
+
+def _own(column: Any) -> Any:
+    """The column, safe from later changes by the caller."""
+    if library_of(column) == "pandas":
+        return pd.Series(column, copy=True)
+    if library_of(column):
+        return column
+    return np.array(column, subok=True) if hasattr(column, "dtype") else list(column)
 
 
 def _shape(column: Any) -> tuple[int, ...]:
     if hasattr(column, "shape"):
         return np.shape(column)
     return (len(column),) if pd.api.types.is_list_like(column) else ()
-
-
-def _text(column: nw.Series) -> Factor | None:
-    """Text and categories, coded by their own library, which is much faster."""
-    dtype = column.dtype
-    if dtype not in _TEXT:
-        return None
-    arrow = column.implementation.is_pyarrow() and dtype == nw.Categorical
-    if arrow:
-        return values.as_factor(values.read(column.to_native().to_pandas()))
-    text = column.cast(nw.String)
-    own = isinstance(dtype, nw.Enum)
-    levels = list(dtype.categories) if own else sorted(text.drop_nulls().unique().to_list())
-    codes = np.full(len(column), -1)
-    if levels:
-        places = list(range(len(levels)))
-        codes = (
-            text.replace_strict(levels, places, default=-1, return_dtype=nw.Int32)
-            .fill_null(-1)
-            .to_numpy()
-        )
-    return Factor(codes, tuple(levels), "text" if dtype == nw.String else "category")
-
-
-def _to_pandas(column: Any, exact: bool = False) -> pd.Series:
-    if isinstance(column, pd.Series):
-        return column
-    # NumPy has no missing integer, and floats would round large ones.
-    if exact and column.dtype.is_integer() and column.null_count():
-        return pd.Series(column.to_list(), dtype=object)
-    return pd.Series(column.to_numpy(), copy=False)

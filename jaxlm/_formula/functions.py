@@ -11,6 +11,7 @@ from formulaic.transforms import contrasts as schemes
 from jaxlm._formula import bases, categories, values
 from jaxlm._formula.operators import Function, negate, numeric, sequence
 from jaxlm._formula.values import Factor, Matrix, as_factor, as_numbers, is_missing
+from jaxlm._inputs.columns import Column
 
 
 def _of_one(function: Function) -> Function:
@@ -40,6 +41,8 @@ def _parallel(strict: np.ufunc, lenient: np.ufunc) -> Function:
 def combine(*items: Any) -> Any:
     if any(isinstance(a, str) or getattr(a, "kind", "logical") != "logical" for a in items):
         return values.wrap([level for a in items for level in categories.labels_of(a)])
+    if items and all(type(a) is int and abs(a) < 2**63 for a in items):
+        return np.array(items)
     return np.concatenate([[], *(np.atleast_1d(as_numbers(a)) for a in items)])
 
 
@@ -70,6 +73,13 @@ def _as_numeric(x: Any) -> np.ndarray:
         return as_numbers(x)
     if x.kind == "text":
         numbers: Any = pd.to_numeric(np.array(x.levels, object), errors="coerce")
+        used = set(x.used())
+        for level, number in zip(x.levels, numbers, strict=True):
+            if np.isnan(number) and level in used and any(map(str.isdigit, level)):
+                raise ValueError(
+                    f"{level!r} is no plain number. Remove separators, units and signs "
+                    "such as % from the column first"
+                )
     else:
         x.check_seen()
         numbers = np.arange(len(x.levels)) + 1
@@ -77,9 +87,30 @@ def _as_numeric(x: Any) -> np.ndarray:
 
 
 def _as_date(x: Any) -> Any:
-    if not isinstance(x, str | Factor):
-        return np.floor(x)
-    return pd.to_datetime(x if isinstance(x, str) else x.labels, format="ISO8601")
+    """The day that the local calendar shows."""
+    if isinstance(x, str | Factor):
+        factor = as_factor(x)
+        factor = factor.recode(factor.used())
+        days = np.array(
+            [pd.to_datetime(text[:10], format="ISO8601").date() for text in factor.levels]
+            + [None],
+            "M8[D]",
+        )
+        return days[factor.codes[0] if isinstance(x, str) else factor.codes]
+    column = getattr(x, "column", None)
+    if column is None or column.zone is None:
+        return np.floor(as_numbers(x))
+    return (
+        _as_date(values.categorise(column))
+        if column.values.dtype == object
+        else _local_days(column)
+    )
+
+
+def _local_days(column: Column) -> np.ndarray:
+    levels, codes = column.levels()
+    local = pd.DatetimeIndex(levels, tz="UTC").tz_convert(column.zone).tz_localize(None)
+    return np.append(local.to_numpy().astype("M8[D]"), np.datetime64("NaT", "D"))[codes]
 
 
 @numeric
@@ -147,6 +178,12 @@ SUMMARIES: dict[str, Function] = {
     **{f"np.{name}": _summary(getattr(np, name)) for name in _NUMPY_SUMMARIES.split()},
 }
 
+# Text without a digit becomes a missing value in these.
+TO_NUMBERS: dict[str, Function] = {
+    **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
+    "as.integer": lambda x: np.trunc(_as_numeric(x)),
+}
+
 FUNCTIONS: dict[str, Function] = {
     **{name: _of_one(getattr(np, name)) for name in _ELEMENTWISE.split()},
     "log": numeric(lambda x, base=None: np.log(x) / (1 if base is None else np.log(base))),
@@ -155,8 +192,7 @@ FUNCTIONS: dict[str, Function] = {
     "pmin": _parallel(np.minimum, np.fmin),
     "pmax": _parallel(np.maximum, np.fmax),
     **dict.fromkeys(["ifelse", "np.where"], _ifelse),
-    **dict.fromkeys(["as.numeric", "as.double"], _as_numeric),
-    "as.integer": lambda x: np.trunc(_as_numeric(x)),
+    **TO_NUMBERS,
     "as.logical": lambda x: negate(negate(x)),
     "as.Date": _as_date,
     "is.na": lambda x: Factor.logical(is_missing(x)),

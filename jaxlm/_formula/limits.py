@@ -1,5 +1,7 @@
 """How large a design may be. Checked before anything of that size is made."""
 
+import contextlib
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -29,3 +31,16 @@ def read_count(name: str, value: Any, least: int) -> int:
     if np.ndim(value) or not float(value).is_integer() or value < least:
         raise ValueError(f"`{name}` must be one integer, at least {least}")
     return int(value)
+
+
+@contextlib.contextmanager
+def within_limits() -> Generator[None]:
+    """Turns Python's own limits on an expression into a message."""
+    try:
+        yield
+    except (RecursionError, OverflowError) as error:
+        fault = "long or deeply nested" if isinstance(error, RecursionError) else "large"
+        raise ValueError(
+            f"A part of the formula is too {fault} to compute. Compute it as a column of the "
+            "data, or write `.` for many columns."
+        ) from None

@@ -13,6 +13,7 @@ from jaxlm._formula import values
 from jaxlm._formula.categories import labels_of
 from jaxlm._formula.limits import MOST_COLUMNS
 from jaxlm._formula.values import Factor, as_factor, as_numbers, is_missing
+from jaxlm._inputs.columns import MIXED_ZONES
 
 type Function = Callable[..., Any]
 
@@ -42,12 +43,18 @@ def sequence(
 
 
 def _compare(test: Function, a: Any, b: Any) -> Factor:
-    if isinstance(a, str) or (isinstance(b, Factor) and not isinstance(a, Factor)):
+    if isinstance(a, str | int) or (isinstance(b, Factor) and not isinstance(a, Factor)):
         a, b = as_factor(b) if isinstance(b, str) else b, a
         test = functools.partial(_swapped, test)
     if not isinstance(a, Factor) or (a.kind == "logical" and not isinstance(b, str)):
-        a, b = as_numbers(a), _parse(b) if isinstance(b, str) else as_numbers(b)
-        return Factor.logical(test(a, b), np.isnan(a) | np.isnan(b))
+        zone = getattr(getattr(a, "column", None), "zone", None)
+        b = _parse(b, zone) if isinstance(b, str) else b
+        missing = np.isnan(as_numbers(a)) | np.isnan(as_numbers(b))
+        whole = _integers(a), _integers(b)
+        exact = whole[0] is not None and whole[1] is not None
+        return Factor.logical(
+            test(*whole) if exact else test(as_numbers(a), as_numbers(b)), missing
+        )
     other = as_factor(b)
     if test(0, 1) != test(1, 0):
         if a.kind == "ordered":
@@ -65,16 +72,37 @@ def _swapped(test: Function, a: Any, b: Any) -> Any:
     return test(b, a)
 
 
-def _parse(text: str) -> float:
-    """Text that is compared with numbers is a number, or else a date."""
+def _integers(value: Any) -> Any:
+    """A whole number, or a column of them, with all its digits; or else `None`."""
+    column = getattr(value, "column", None)
+    if column is not None and column.codes is None and column.values.dtype.kind in "iu":
+        return column.values
+    return value if isinstance(value, int) else None
+
+
+def _parse(text: str, zone: Any) -> float:
+    """Text that is compared with numbers is a number, or else a date in their `zone`."""
     number: Any = pd.to_numeric(text, errors="coerce")
-    return (
-        values.wrap(pd.to_datetime(text, format="ISO8601")) if np.isnan(number) else number
-    )
+    if not np.isnan(number):
+        return number
+    stamp = pd.to_datetime(text, format="ISO8601")
+    if zone == MIXED_ZONES and stamp.tz is None:
+        raise ValueError(
+            f"the dates have several time zones. Give {text!r} one, as in 'T00:00Z'"
+        )
+    return values.wrap(stamp if stamp.tz else stamp.tz_localize(zone))
 
 
 def _member(a: Any, b: Any) -> Factor:
     """Missing stays missing, where R would count it among the others."""
+    kinds = [
+        getattr(side, "kind", "text" if isinstance(side, str) else "logical")
+        for side in (a, b)
+    ]
+    if kinds == ["logical"] * 2:
+        a, b = (
+            as_numbers(side) if isinstance(side, Factor | bool) else side for side in (a, b)
+        )
     a = as_factor(a)
     return Factor.logical(
         a.recode(list(dict.fromkeys(labels_of(b)))).codes >= 0, is_missing(a)

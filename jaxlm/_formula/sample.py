@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,14 @@ import numpy as np
 from jaxlm._formula import values
 from jaxlm._formula.design import Design
 from jaxlm._formula.frames import Frame
-from jaxlm._formula.grouping import Grouping
+from jaxlm._formula.grouping import Grouping, number_rows
+from jaxlm._formula.panel import Panel
 from jaxlm._formula.terms import Terms
 from jaxlm._formula.values import Factor, Matrix, Value
 from jaxlm._formula.variables import Variable
 from jaxlm._inputs.arrays import real_array
+from jaxlm._inputs.labels import number_labels
+from jaxlm._linalg import effects
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -35,6 +39,7 @@ class Rows:
         offset: The sum of the offsets.
         complete: The rows with no missing value.
         groups: Each row's group, with `by`; -1 where it is not complete.
+        levels: Each row's level of each absorbed factor; -1 where it has none.
     """
 
     design: Design
@@ -42,6 +47,7 @@ class Rows:
     offset: Float[np.ndarray, " n"] | float
     complete: Bool[np.ndarray, " n"]
     groups: Int[np.ndarray, " n"] | None
+    levels: tuple[Int[np.ndarray, " n"], ...]
 
     def matrix(self) -> Float[np.ndarray, "n p"]:
         """NaN in incomplete rows."""
@@ -64,10 +70,16 @@ class Sample:
         y: The response, less the offset.
         responses: The names of its columns, if it is a matrix.
         weights: Of every row: 0 where it is not complete.
-        clusters: Their numbers.
+        clusters: Each row's number, for each way of clustering.
         grouping: The groups of `by`.
+        places: Each row's group, even if it is not complete.
         columns: The frame's columns that the right side reads.
         units: As in `Frame`.
+        zones: Likewise.
+        factors: Those of the `columns` of numbers that a term reads as categories.
+        absorbed: The levels of each absorbed factor.
+        singletons: How many rows were dropped for being alone in such a level.
+        panel: The arguments of the `Panel`, if there is one.
     """
 
     formula: Terms
@@ -76,10 +88,16 @@ class Sample:
     y: Float[np.ndarray, " n"] | Float[np.ndarray, "n q"]
     responses: tuple[str, ...] | None
     weights: Float[np.ndarray, " n"]
-    clusters: Int[np.ndarray, " n"] | None
+    clusters: list[Int[np.ndarray, " n"]]
     grouping: Grouping | None
+    places: Any
     columns: dict[str, np.ndarray | Factor]
     units: dict[str, str]
+    zones: dict[str, Any]
+    factors: dict[str, Factor]
+    absorbed: list[Grouping]
+    singletons: int
+    panel: tuple[str, Sequence[str]] | None
 
     @classmethod
     def of(
@@ -89,37 +107,56 @@ class Sample:
         caller: Mapping[str, Any],
         weights: Any,
         by: Sequence[str],
-        clusters: Any,
+        clusters: Sequence[Any] = (),
+        gaps: dict[str, np.ndarray] | None = None,
+        apart: bool = False,
     ) -> "Sample":
+        """`gaps` are further rows to drop, by their cause. For `apart`, see `Design.of`."""
         if not frame.nrows:
             raise ValueError("`data` has no rows. Check the filter that made it.")
         # The response is variable -1. As in R, a removed variable still drops its gaps.
         every = dict(enumerate(map(Variable, (formula.response, *formula.variables)), -1))
         computed = {i: variable.evaluate(frame, caller) for i, variable in every.items()}
-        gaps = {v.label: v.absent(computed[i], frame) for i, v in every.items()}
+        gaps = {v.label: v.absent(computed[i], frame) for i, v in every.items()} | (
+            gaps or {}
+        )
         w = np.ones(frame.nrows) if weights is None else read_weights(weights, frame)
-        labels = None if clusters is None else _read_clusters(clusters, frame)
+        labels = [_read_clusters(each, frame) for each in clusters]
+        absorbed = [Grouping.of(frame, names) for names in formula.absorbed]
         grouping, groups = Grouping.of(frame, by) if by else (None, None)
         if weights is not None:
             gaps[weights if isinstance(weights, str) else "weights"] = np.isnan(w)
+        codes = dict(zip(formula.factors, (each for _, each in absorbed), strict=True))
         gaps |= {
-            k: a < 0 for k, a in (("clusters", labels), ("by", groups)) if a is not None
+            name: a < 0 for name, a in (codes | {"by": groups}).items() if a is not None
         }
-        complete = ~np.any(list(gaps.values()), 0)
-        w[~complete] = 0
-        counted = w > 0
+        gaps |= {"clusters": np.any([a < 0 for a in labels], 0)} if labels else {}
+        complete = ~functools.reduce(np.logical_or, gaps.values())
+        counted = complete & (w > 0)
         _check_some_left(counted, gaps)
+        factors = [effects.Factor(a.clip(0), len(levels)) for levels, a in absorbed]
+        alone = counted & ~effects.without_singletons(factors, counted)
+        if (alone == counted).all():
+            raise ValueError(
+                f"No rows are left: each is alone in a level of {' or '.join(codes)}. Absorb "
+                "factors whose levels have several rows."
+            )
+        complete, counted = complete & ~alone, counted & ~alone
+        w[~complete] = 0
 
         used = sorted({*(i for term in formula.terms for i in term), *formula.offsets})
         for i in (-1, *used):
             _check_text(every[i], computed[i])
             every[i].check_finite(computed[i], frame, counted)
         right = {i: _drop_levels(every[i], computed[i], complete) for i in used}
-        design = Design.of(formula, right, frame.nrows)
-        rows = _rows(formula, design, right, complete, groups)
+        design = Design.of(formula, right, frame.nrows, apart)
+        rows = _rows(formula, design, right, complete, groups, [*codes.values()])
         y, responses = _response(every[-1], computed[-1])
         y = (y.T - rows.offset).T if formula.offsets else y
-        columns = {name: frame[name] for i in used for name in every[i].columns}
+        columns = {name: _plain(frame[name]) for i in used for name in every[i].columns}
+        categories = [
+            name for name in columns if any(every[i].categorises(name) for i in used)
+        ]
         variables = {i: every[i] for i in used}
         return cls(
             formula,
@@ -130,12 +167,25 @@ class Sample:
             w,
             labels,
             grouping,
+            groups,
             columns,
-            frame.units,
+            dict(frame.units),
+            frame.zones,
+            {name: frame.factor(name) for name in categories},
+            [levels for levels, _ in absorbed],
+            int(alone.sum()),
+            frame.panel and (frame.panel.name, frame.panel.units),
         )
 
-    def new_rows(self, frame: Frame) -> Rows:
-        """The right side on another frame, with all that was learned from the first."""
+    def new_rows(self, frame: Frame, grouped: bool = True) -> Rows:
+        """The right side on another frame, with all that was learned from the first.
+
+        Unless they are `grouped`, the rows need no `by` columns and no absorbed factors.
+        """
+        frame.zones, frame.panel = (
+            dict(self.zones),
+            self.panel and Panel(frame, *self.panel),
+        )
         computed = {i: variable.evaluate(frame) for i, variable in self.variables.items()}
         for name, unit in frame.units.items():
             if self.units.get(name, unit) != unit:
@@ -146,12 +196,15 @@ class Sample:
         complete = np.ones(frame.nrows, bool)
         for i, variable in self.variables.items():
             complete &= ~variable.absent(computed[i], frame)
-        groups = self.grouping.find(frame, complete) if self.grouping else None
+        groups = self.grouping.find(frame, complete) if self.grouping and grouped else None
+        levels = [
+            each.find(frame, np.zeros_like(complete)) for each in self.absorbed if grouped
+        ]
         complete &= True if groups is None else groups >= 0
         for i, variable in self.variables.items():
             computed[i] = _like(self.rows.values[i], computed[i], variable.label, complete)
             variable.check_finite(computed[i], frame, complete)
-        return _rows(self.formula, self.rows.design, computed, complete, groups)
+        return _rows(self.formula, self.rows.design, computed, complete, groups, levels)
 
 
 def read_weights(weights: Any, frame: Frame) -> Float[np.ndarray, " n"]:
@@ -179,9 +232,13 @@ def read_weights(weights: Any, frame: Frame) -> Float[np.ndarray, " n"]:
 
 def _read_clusters(clusters: Any, frame: Frame) -> Int[np.ndarray, " n"]:
     if isinstance(clusters, str):
-        return frame.factor(clusters).codes
+        return number_rows([frame.column(clusters).levels()[1]])
     frame.check_rows("clusters", clusters, np.shape(clusters))
-    return values.categorise(values.as_series(clusters)).codes
+    return number_labels("clusters", clusters, (frame.nrows,))
+
+
+def _plain(column: np.ndarray | Factor) -> np.ndarray | Factor:
+    return column if isinstance(column, Factor) else np.asarray(column)
 
 
 def _rows(
@@ -190,10 +247,11 @@ def _rows(
     right: dict[int, Value],
     complete: np.ndarray,
     groups: np.ndarray | None,
+    levels: list[np.ndarray],
 ) -> Rows:
     offset = sum((values.as_numbers(right[i]) for i in formula.offsets), 0.0)
     groups = None if groups is None else np.where(complete, groups, -1)
-    return Rows(design, right, offset, complete, groups)
+    return Rows(design, right, offset, complete, groups, tuple(levels))
 
 
 def _check_some_left(counted: np.ndarray, gaps: dict[str, np.ndarray]) -> None:

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE,
 )
+_MOST_CHARACTERS = 500_000
 _KEYWORDS = {"if", "else", "repeat", "while", "function", "for", "in", "next", "break"}
 _RESERVED = {*_KEYWORDS, "TRUE", "FALSE", "NULL", "Inf", "NaN", "NA"}
 # R binds `&` more loosely than a comparison, as Python does `and`. A range becomes `@`.
@@ -80,6 +81,11 @@ class Expression:
 
 
 def tokenize(source: str) -> tuple[Token, ...]:
+    if len(source) > _MOST_CHARACTERS:
+        raise ValueError(
+            f"The formula is too long: {len(source):,} characters, past the limit of "
+            f"{_MOST_CHARACTERS:,}. Write `.` for many columns."
+        )
     tokens = []
     for match in _TOKEN.finditer(source):
         kind = str(match.lastgroup)
@@ -119,7 +125,7 @@ def expression(tokens: tuple[Token, ...]) -> Expression:
     label = deparse(tokens)
     try:
         tree = ast.parse(_to_python(tokens), mode="eval").body
-    except (SyntaxError, IndexError):
+    except (SyntaxError, IndexError, MemoryError):
         raise ValueError(
             f"The formula cannot be read at `{label}`. Check its brackets and operators, "
             "and put names that hold spaces or signs in backticks."
@@ -161,7 +167,12 @@ def _to_python(tokens: Sequence[Token]) -> str:
             words.append(f"_{i}")
         elif token.kind == "number":
             number = float(token.value.rstrip("L"))
-            words.append(f"{number:.0f}" if number.is_integer() else token.value)
+            whole = (
+                token.value.lstrip("0")
+                if token.value.isdigit() and 0 < number < 1e300
+                else ""
+            )
+            words.append(whole or (f"{number:.0f}" if number.is_integer() else token.value))
         else:
             words.append(_PYTHON.get(symbol, token.value))
         if loose or symbol in CLOSERS:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from formulaic.errors import FormulaParsingError
@@ -11,7 +11,7 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.types import Operator, OrderedSet
 
 from jaxlm._formula import syntax
-from jaxlm._formula.limits import MOST_COLUMNS
+from jaxlm._formula.limits import MOST_COLUMNS, within_limits
 from jaxlm._formula.syntax import CLOSERS, OPENERS, Expression, Token
 
 _OPERATORS = ("+", "-", "*", "/", ":", "^", "%in%", "(", ")")
@@ -30,7 +30,8 @@ class Terms(NamedTuple):
         variables: Those of the right side, in order of appearance, removed ones too.
         terms: The positions of each term's variables, in R's order.
         offsets: The positions of the offsets.
-        intercept: Whether there is one.
+        intercept: Whether there is one. Absorbed effects take its place.
+        absorbed: The columns of each absorbed factor.
     """
 
     text: str
@@ -39,6 +40,27 @@ class Terms(NamedTuple):
     terms: tuple[tuple[int, ...], ...]
     offsets: tuple[int, ...]
     intercept: bool
+    absorbed: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def labels(self) -> list[tuple[str, ...]]:
+        """Of the variables of each term."""
+        return [tuple(self.variables[i].label for i in term) for term in self.terms]
+
+    @property
+    def factors(self) -> list[str]:
+        """The names of the absorbed factors."""
+        return ["^".join(map(syntax.quote, names)) for names in self.absorbed]
+
+    def right_side(self, terms: Iterable[Iterable[str]] | None = None) -> str:
+        """Written out, up to any `|`; with other `terms` if they are given."""
+        words = list(map(":".join, self.labels if terms is None else terms))
+        words += [self.variables[i].label for i in self.offsets]
+        return (" + ".join(words) or "1") + " - 1" * (not (self.intercept or self.absorbed))
+
+    def written_out(self, terms: Iterable[Iterable[str]] | None = None) -> str:
+        effects = f" | {' + '.join(self.factors)}" if self.absorbed else ""
+        return f"{self.response.label} ~ {self.right_side(terms)}{effects}"
 
 
 def check_text(formula: object) -> None:
@@ -49,6 +71,7 @@ def check_text(formula: object) -> None:
         )
 
 
+@within_limits()
 def parse(formula: str, columns: Sequence[str]) -> Terms:
     """A `.` stands for those of the `columns` that are not in the response."""
     tokens = syntax.tokenize(formula)
@@ -58,9 +81,11 @@ def parse(formula: str, columns: Sequence[str]) -> Terms:
         )
     split = tokens.index(_TILDE)
     response = syntax.expression(tokens[:split])
-    left = response.names
+    right, effects = _split_at_bar(tokens[split + 1 :])
+    absorbed = _read_factors(effects) if effects is not None else ()
+    left = response.names.union(*absorbed)
     others = [name for name in columns if name not in left]
-    skeleton, variables, intercept = _skeleton(tokens[split + 1 :], response, others)
+    skeleton, variables, intercept = _skeleton(right, response, others)
     try:
         expanded = _expand(skeleton)
     except FormulaParsingError:
@@ -77,8 +102,63 @@ def parse(formula: str, columns: Sequence[str]) -> Terms:
             "terms."
         )
     return Terms(
-        syntax.deparse(tokens), response, variables, tuple(terms), offsets, intercept
+        syntax.deparse(tokens),
+        response,
+        variables,
+        tuple(terms),
+        offsets,
+        intercept and not absorbed,
+        absorbed,
     )
+
+
+def updated(old: Terms, change: str) -> str:
+    """As in R's `update`, a `.` on either side stands for that side of the `old` formula."""
+    check_text(change)
+    tokens, dot = syntax.tokenize(change), Token("name", ".")
+    split = tokens.index(_TILDE) if _TILDE in tokens else -1
+    right, effects = _split_at_bar(tokens[split + 1 :])
+
+    def filled(side: Sequence[Token], text: str) -> str:
+        parts = (
+            syntax.tokenize(text) if token == dot else [token] for token in side or [dot]
+        )
+        return syntax.deparse([*itertools.chain.from_iterable(parts)])
+
+    factors = filled(effects or (), " + ".join(old.factors))
+    sides = (
+        filled(tokens[: max(split, 0)], old.response.label),
+        filled(right, f"({old.right_side()})"),
+    )
+    return " ~ ".join(sides) + (f" | {factors}" if factors else "")
+
+
+def _split_at_bar(tokens: tuple[Token, ...]) -> tuple[tuple[Token, ...], Any]:
+    """The terms, and what follows a `|` outside all brackets, if there is one."""
+    depths = itertools.accumulate(
+        (t.symbol in OPENERS) - (t.symbol in CLOSERS) for t in tokens
+    )
+    for i, depth in enumerate(depths):
+        if tokens[i].symbol == "|" and not depth:
+            return tokens[:i], tokens[i + 1 :]
+    return tokens, None
+
+
+def _read_factors(tokens: tuple[Token, ...]) -> tuple[tuple[str, ...], ...]:
+    names, signs = tokens[::2], [token.symbol for token in tokens[1::2]]
+    if (
+        len(names) == len(signs)
+        or not all(t.is_name for t in names)
+        or {*signs} - {"+", "^"}
+    ):
+        raise ValueError(
+            f"Cannot read the effects `{syntax.deparse(tokens)}`. After `|`, name columns, "
+            "between `+` for separate effects or `^` for their combinations."
+        )
+    factors: list[tuple[str, ...]] = []
+    for sign, name in zip(["+", *signs], names, strict=True):
+        factors.append((*(factors.pop() if sign == "^" else ()), name.value))
+    return tuple(dict.fromkeys(factors))
 
 
 def _skeleton(
@@ -141,7 +221,7 @@ def _end_of_variable(tokens: Sequence[Token], start: int) -> int:
 def _misplaced(token: Token) -> str:
     remedy = "Write arithmetic and comparisons inside `I()`, and odd names in backticks."
     if token.symbol == "|":
-        remedy = "Add fixed effects as `factor(g)`, or fit each group alone with `by`."
+        remedy = "Fixed effects follow all the terms, as in `y ~ x | g`; there are no random ones."
     return f"`{token.value}` cannot stand among the terms of a formula. {remedy}"
 
 
@@ -160,6 +240,10 @@ def _interact(left: Any, right: Any) -> Any:
             f"The formula is too large: its terms pass the limit of {MOST_COLUMNS:,} "
             "columns. Keep to interactions of low order, as in `(a + b + c)^2`."
         )
+    # In R, 1 is no term, so `a:(1 + b)` is `a:b`.
+    left, right = (
+        [term for term in side if str(term) != _CONSTANT] for side in (left, right)
+    )
     return OrderedSet(itertools.starmap(operator.mul, itertools.product(left, right)))
 
 

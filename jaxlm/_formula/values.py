@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from jaxlm._display import numbers
-from jaxlm._inputs.labels import sort_labels
+from jaxlm._inputs.columns import LARGEST_EXACT, Column, sort_levels
+from jaxlm._inputs.labels import local_times
+from jaxlm._inputs.libraries import read_column
 
 _NUMBER = re.compile(
     r"\s*[-+]?[$€£]?\s*(\d[\d,]*\.?\d*|\.\d+|inf)(e[-+]?\d+)?\s*%?\s*", re.I
@@ -20,14 +22,6 @@ _PLACEHOLDERS = {
     "",
     *["na", "n/a", "#n/a", "nan", "null", "none", "missing", "?", ".", "-", "--"],
 }
-_NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
-# What the numbers of a column stand for, by the type that pandas infers.
-UNITS = {
-    **dict.fromkeys([*_NUMERIC[:-1], "boolean"], "numbers"),
-    **dict.fromkeys(["date", "datetime", "datetime64", "period"], "dates"),
-    **dict.fromkeys(["timedelta", "timedelta64"], "durations"),
-}
-_DAY, _EPOCH = pd.Timedelta(days=1), pd.Timestamp(0, unit="s", tz="UTC")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -65,6 +59,9 @@ class Factor:
         places = {level: i for i, level in enumerate(levels)}
         lookup = np.array([*(places.get(level, -1) for level in self.levels), -1], np.int32)
         return dataclasses.replace(self, codes=lookup[self.codes], levels=tuple(levels))
+
+    def take(self, rows: np.ndarray) -> "Factor":
+        return dataclasses.replace(self, codes=self.codes[rows])
 
     def first(self, levels: Iterable[str]) -> "Factor":
         """With these levels before its own."""
@@ -127,51 +124,65 @@ class Matrix(NamedTuple):
 Value = np.ndarray | Factor | Matrix
 
 
-def read(series: pd.Series) -> np.ndarray | Factor:
+class Numbers(np.ndarray):
+    """The floats of a `column`, which still has its large integers and its time zone.
+
+    Whatever is computed from them has no column.
+    """
+
+    column: Column | None = None
+
+
+def read(column: Column, name: str = "") -> np.ndarray | Factor:
     """A private copy of a column. Dates count days from 1970, as in R."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        kind = "ordered" if series.cat.ordered else "category"
-        return coded(np.array(series.cat.codes), series.cat.categories, kind)
-    kind = pd.api.types.infer_dtype(series)
-    if kind in _NUMERIC or (kind != "string" and series.isna().all()):
-        return series.to_numpy(np.float64, na_value=np.nan, copy=True)
-    if kind == "boolean":
-        return Factor.logical(
-            series.to_numpy(bool, na_value=False), series.isna().to_numpy()
+    if column.categorical:
+        return categorise(column)
+    if column.content == "text":
+        return dataclasses.replace(categorise(column), kind="text")
+    if column.content == "booleans":
+        numbers = column.numbers()
+        return Factor.logical(numbers == 1, column.gaps())
+    if column.content in ("mixed", "complex numbers"):
+        raise TypeError(
+            f"Column `{name}` holds {column.describe()}. Convert it to one type: numbers (as "
+            "`pandas.to_numeric` does), text, booleans or dates."
         )
-    if kind == "string":
-        return dataclasses.replace(categorise(series), kind="text")
-    if kind == "period":
-        return read(series.dt.to_timestamp())
-    if UNITS.get(kind) == "dates":
-        return read((pd.to_datetime(series, utc=True) - _EPOCH) / _DAY)
-    if UNITS.get(kind) == "durations":
-        return read(pd.to_timedelta(series) / _DAY)
-    examples = {type(item).__name__: item for item in series.dropna()}
-    found = " and ".join(f"{name} ({item!r})" for name, item in list(examples.items())[:3])
-    raise TypeError(
-        f"Column `{series.name}` holds {found}. Convert it to one type: numbers (as "
-        "`pandas.to_numeric` does), text, booleans or dates."
-    )
+    numbers = np.array(column.numbers(), np.float64).view(Numbers)
+    numbers.column = column
+    return numbers
 
 
-def categorise(series: pd.Series) -> Factor:
+def unit_of(column: Column, value: np.ndarray | Factor) -> str | None:
+    """What the numbers that were read from a column stand for, if there are any."""
+    if column.content == "booleans":
+        return "numbers"
+    if isinstance(value, Factor) or (np.isnan(value[:1]).all() and np.isnan(value).all()):
+        return None
+    return column.content + " with a time zone" * (column.zone is not None)
+
+
+def categorise(column: Column) -> Factor:
     """A column of any type as a factor, its levels in order."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return as_factor(read(series))
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iu":
-        integers, codes = sort_labels(str(series.name), series.to_numpy(), series.shape)
-        return Factor(codes, tuple(map(str, integers.tolist())))
-    codes, distinct = pd.factorize(series)
-    try:
-        order = distinct.argsort()
-    except TypeError:
-        order = distinct.astype(str).argsort()
-    # An index would widen a float32, and show digits that it does not have.
-    names = list(
-        map(label, np.asarray(distinct) if distinct.dtype.kind == "f" else distinct)
-    )
-    return Factor(codes, tuple(names)).recode(list(dict.fromkeys(names[i] for i in order)))
+    levels, codes = column.levels()
+    if not column.categorical:
+        try:
+            levels, codes = sort_levels(levels, codes)
+        except TypeError:
+            levels, codes = sort_levels(levels.astype(str), codes)
+    if levels.dtype.kind in "iu":
+        names = list(map(str, levels.tolist()))
+    elif column.content == "dates":
+        dates = local_times(levels, column.zone)
+        dates = dates.astype("M8[us]").tolist() if dates.dtype.kind == "M" else dates
+        names = list(map(label, dates))
+        # The clocks show some times twice, and nanoseconds do not show at all.
+        names = names if len(set(names)) == len(names) else list(map(str, levels))
+    elif levels.dtype.kind == "m":
+        epoch = pd.Timestamp(0) if column.content == "times" else None
+        names = [str((epoch + a).time() if epoch else a) for a in pd.to_timedelta(levels)]
+    else:
+        names = levels
+    return coded(np.array(codes), names, "ordered" if column.ordered else "category")
 
 
 def coded(codes: np.ndarray, distinct: Iterable[object], kind: Any) -> Factor:
@@ -189,8 +200,8 @@ def label(value: object) -> str:
         # By way of text, so that a float32 shows only its own digits.
         number = float(str(value))
         return str(int(number)) if number.is_integer() else numbers.column([number], 15)[0]
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value.date())
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value.replace(tzinfo=None))
     return str(value)
 
 
@@ -198,36 +209,30 @@ def wrap(result: Any) -> Any:
     """What a function or the caller gave, as a `Value` where it is data."""
     if isinstance(result, Factor | Matrix):
         return result
+    if isinstance(result, int) and abs(result) >= LARGEST_EXACT:
+        return result
     if isinstance(result, date | np.datetime64 | bool | np.bool_):
-        single = read(pd.Series([result]))
+        single = read(read_column([result]))
         return single[0] if isinstance(single, np.ndarray) else Factor.logical(result)
     if np.ndim(result) == 2:
         return Matrix.numbered(np.asarray(result, np.float64))
     if np.ndim(result) == 1 or isinstance(result, set | frozenset):
+        if isinstance(result, np.ndarray) and result.dtype == np.float64:
+            return (
+                result
+                if isinstance(result, Numbers)
+                else np.ma.filled(result.copy(), np.nan)
+            )
         return read(
-            as_series(sorted(result) if isinstance(result, set | frozenset) else result)
+            read_column(sorted(result) if isinstance(result, set | frozenset) else result)
         )
     return np.float64(result) if np.asarray(result).dtype.kind in "iuf" else result
-
-
-def as_series(values: Any) -> pd.Series:
-    library = type(values).__module__.partition(".")[0]
-    if library == "pyarrow":
-        return values.to_pandas()
-    if library == "polars" and type(values.dtype).__name__ == "Enum":
-        return pd.Series(
-            pd.Categorical(values.to_list(), values.dtype.categories.to_list())
-        )
-    native = library == "pandas" or isinstance(
-        values, list | tuple | np.ndarray | pd.Series
-    )
-    return pd.Series(values if native else np.asarray(values), copy=False)
 
 
 def as_factor(value: Any) -> Factor:
     if isinstance(value, Factor):
         return value
-    return categorise(as_series(np.atleast_1d(value)))
+    return categorise(getattr(value, "column", None) or read_column(np.atleast_1d(value)))
 
 
 def as_numbers(value: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxlm._formula import values
 from jaxlm._formula.evaluation import Evaluation, Memory
 from jaxlm._formula.frames import Frame
+from jaxlm._formula.limits import within_limits
 from jaxlm._formula.syntax import Expression
 from jaxlm._formula.values import Factor, Matrix, Value
 
@@ -42,14 +43,14 @@ class Variable:
         if caller is None:
             # A later frame gets copies, so that nothing of it is learned.
             columns, memory = dict(columns), dict(memory)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), within_limits():
             value = Evaluation(self.expression, columns, memory, frame, caller).value(tree)
         if values.shape(value)[:1] != (frame.nrows,):
             raise ValueError(
                 f"`{self.label}` does not give one value for each of the {frame.nrows} "
                 "rows. Compute it from columns of the data."
             )
-        return value
+        return np.asarray(value) if isinstance(value, np.ndarray) else value
 
     def categorises(self, column: str) -> bool:
         """Whether it reads this column as categories."""
@@ -63,7 +64,7 @@ class Variable:
         if chosen or not missing.any() or self.expression.names & _MISSING_ON_PURPOSE:
             return missing
         sources = [values.is_missing(frame[name]) for name in self.columns]
-        return missing & np.any(sources, 0)
+        return missing & (np.any(sources, 0) | frame.excused.get(self.label, False))
 
     def check_finite(self, value: Value, frame: Frame, rows: np.ndarray) -> None:
         """Refuse infinite values in these rows, and NaN that a transform made."""

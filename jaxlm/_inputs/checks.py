@@ -44,7 +44,7 @@ def _check_design(X: Shape) -> None:
             f"`X` has shape {X}: more than the limit of {MOST_COLUMNS:,} columns. If it "
             "holds observations in columns, swap its last two axes."
         )
-    if X[-2] > MOST_ROWS:
+    if isinstance(X[-2], int) and X[-2] > MOST_ROWS:
         raise ValueError(
             f"`X` has shape {X}: more than the limit of {MOST_ROWS:,} rows. Merge repeated "
             "rows into one, with their count as its weight."
@@ -104,7 +104,7 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     )
 
 
-def nearest(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.72) -> str | None:
     """The choice that `word` may be a misspelling of."""
     lowered = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), lowered, 1, likeness)

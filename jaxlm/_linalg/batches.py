@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlm._runtime.namespace import namespace
+
 
 def over_batch[T](
     function: Callable[..., T], arrays: Sequence[Any], ranks: Sequence[int]
@@ -18,6 +20,12 @@ def over_batch[T](
     batch = np.broadcast_shapes(*shapes)
     if not batch:
         return function(*arrays)
+
+    if namespace(arrays) is np and 0 not in batch:
+        pairs = zip(arrays, shapes, strict=True)
+        whole = [np.broadcast_to(a, batch + a.shape[len(shape) :]) for a, shape in pairs]
+        each = [function(*(a[index] for a in whole)) for index in np.ndindex(batch)]
+        return jax.tree.map(lambda *a: np.reshape(a, batch + np.shape(a[0])), *each)
 
     def flatten(a: Array, shape: tuple[int, ...]) -> Array:
         core = a.shape[len(shape) :]

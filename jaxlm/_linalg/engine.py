@@ -27,32 +27,54 @@ from jaxlm._linalg.solution import (
 )
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime import control
-from jaxlm._runtime.namespace import namespace, standard_promotion
+from jaxlm._runtime.namespace import namespace, standard_promotion, stop_gradient
 
 _DESIGN_FIELDS = len(DesignSolution._fields)
 _SOLUTION_FIELDS = _DESIGN_FIELDS + len(ResponseSolution._fields)
 
 
-def solve(data: Data, drop: bool = False, row_axes: tuple[Hashable, ...] = ()) -> Solution:
+def solve(
+    data: Data,
+    drop: bool = False,
+    row_axes: tuple[Hashable, ...] = (),
+    noise: Any = None,
+    intercept: bool = True,
+) -> Solution:
     """Solve every problem in `data`.
 
     Args:
         data: Designs, responses and weights, all of one type of float.
         drop: Whether rows that hold NaN are left out.
         row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
+        noise: For columns that were computed, the root mean square of their errors.
+        intercept: Whether a constant column counts as one.
 
     Returns:
         Arrays that start with the batch axes, then for responses an axis of `q`.
     """
-    if namespace(data) is np:
-        return host.solve(data, drop)
-    if not row_axes:
+    on_host = namespace(data) is np
+    if not row_axes and noise is None and intercept:
+        if on_host:
+            return host.solve(data, drop)
         return _solution(_bind(data, drop, True, range(_SOLUTION_FIELDS)))
-    own = _bind(lax.stop_gradient(data), drop, False, range(len(Triangle._fields)))
-    parts = lax.all_gather(own, row_axes, axis=len(data.batch), to="invarying")
-    solution = gram_schmidt.solve(householder.merge(Triangle(*parts)))
+    triangle = reduce(data, drop)
+    if row_axes:
+        parts = lax.all_gather(triangle, row_axes, axis=len(data.batch), to="invarying")
+        triangle = householder.merge(parts)
+    solution = gram_schmidt.solve(triangle, intercept, stop_gradient(noise))
+    if on_host:
+        return solution
     both = solution, pivoted(solution)
     return with_pivoted(*(derivatives.attach(data, one, drop, row_axes) for one in both))
+
+
+def reduce(data: Data, drop: bool = False) -> Triangle:
+    """The triangle of each dataset. It has no derivatives."""
+    if namespace(data) is np:
+        return host.reduce(data, drop)
+    return Triangle(
+        *_bind(lax.stop_gradient(data), drop, False, range(len(Triangle._fields)))
+    )
 
 
 def _solution(fields: Sequence[Any]) -> Solution:

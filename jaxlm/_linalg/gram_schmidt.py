@@ -25,9 +25,9 @@ _THRESHOLD = 0.1
 _UNSPANNED = 1e-3
 
 
-def solve(T: Triangle, intercept: bool = True) -> Solution:
+def solve(T: Triangle, intercept: bool = True, noise: Any = None) -> Solution:
     """Later columns are dropped, as in R, unless the others would not span the design."""
-    scaled = Scaled.of(T, T.p, intercept)
+    scaled = Scaled.of(T, T.p, intercept, noise)
     ordered, doubtful, unspanned = _solve(scaled, pivot=False)
 
     def reconsider() -> Solution:

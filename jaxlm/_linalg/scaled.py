@@ -23,6 +23,7 @@ class Scaled(NamedTuple):
         mean: Of each scaled column.
         sizes: Likewise.
         constant: The columns of the design that count as an intercept.
+        floor: The error that each column is known to have, if any.
     """
 
     triangle: Triangle
@@ -32,9 +33,10 @@ class Scaled(NamedTuple):
     mean: Any
     sizes: Sizes
     constant: Any
+    floor: Any
 
     @classmethod
-    def of(cls, T: Triangle, p: int, intercept: bool) -> "Scaled":
+    def of(cls, T: Triangle, p: int, intercept: bool, noise: Any = None) -> "Scaled":
         """Unless `intercept`, no column counts as one."""
         xp, dtype = namespace(T), T.offset.dtype
         mean = xp.where(xp.isfinite(T.offset), T.offset, 0)
@@ -44,7 +46,10 @@ class Scaled(NamedTuple):
             xp, dtype, mean * inverse, T.spread * inverse, unit, T.grade, ones
         )
         constant = ((T.spread == 0) & (abs(T.offset) > 0))[..., :p] & intercept
-        return cls(T, p, unit, inverse, mean * inverse, sizes, constant)
+        floor = None if noise is None else xp.where(T.spread == 0, 0, noise * inverse)
+        if floor is not None:
+            sizes = sizes._replace(noise=xp.maximum(sizes.noise, floor))
+        return cls(T, p, unit, inverse, mean * inverse, sizes, constant, floor)
 
     def own(self, columns: slice) -> Sizes:
         return Sizes(*(a[..., columns] for a in self.sizes))
@@ -75,6 +80,12 @@ class Scaled(NamedTuple):
         verdict = rank.judge_response(
             xp, dtype, rss, explained, *sizes, *(a[..., None] for a in facts)
         )
+        if self.floor is not None:
+            floor = self.floor[..., p:] + matvec(abs(coef), self.floor[..., :p])
+            rss = xp.where(verdict.rss <= floor * floor, 0, verdict.rss)
+            verdict = verdict._replace(
+                rss=rss, rounding=xp.maximum(verdict.rounding, floor)
+            )
         good, unit = finite & known[..., p:], self.unit[..., p:]
         coef = coef * unit[..., None] * self.inverse[..., None, :p]
         coef = xp.where(good[..., None], coef, np.nan)

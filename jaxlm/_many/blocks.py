@@ -1,7 +1,6 @@
-"""Blocks of a few fixed shapes, so that data of another length compile nothing new."""
+"""Cutting arrays on the host into blocks that stay in cache."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -34,20 +33,11 @@ def take[T](arrays: T, index: Any) -> T:
 
 
 def in_blocks[T](function: Callable[[Any], T], arrays: Any, size: int) -> T:
-    """Join `function` of each `size` items of the `arrays`; zeros fill the last block."""
+    """Join `function` of each `size` items of the `arrays`."""
     total = len(jax.tree.leaves(arrays)[0])
 
     def block(start: int) -> T:
         some = take(arrays, slice(start, start + size))
-        result = function(jax.tree.map(partial(padded, size=size), some))
-        return take(jax.tree.map(np.asarray, result), slice(total - start))
+        return jax.tree.map(np.asarray, function(some))
 
     return join(list(overlap(block, range(0, max(total, 1), size))))
-
-
-def padded(array: np.ndarray, size: int) -> np.ndarray:
-    if len(array) == size:
-        return array
-    whole = np.zeros((size, *array.shape[1:]), array.dtype)
-    whole[: len(array)] = array
-    return whole

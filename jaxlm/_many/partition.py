@@ -1,4 +1,4 @@
-"""Groups of any size, as padded batches of a few shapes."""
+"""Groups of any size, as padded batches of like size."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -9,13 +9,9 @@ import numpy as np
 import scipy
 
 from jaxlm._many.blocks import block_rows, join, take
-from jaxlm._runtime import precision, threads
+from jaxlm._runtime import threads
 from jaxlm._runtime.pipeline import overlap, progress
 
-# Each size is compiled, so they are far apart while padding is cheap. A lone group skips
-# the first ones: short frames then all share a size.
-_SIZES = np.array([32, 128, 512, 2048, *(1 << np.arange(13, 32))])
-_LONE = 8192
 _ROWS_PER_TURN = 1 << 16
 
 
@@ -23,20 +19,18 @@ class Block(NamedTuple):
     """`k` groups, each padded to `size` rows.
 
     Attributes:
-        members: Which groups. Past the `real` ones, repeats fill the block.
-        real: How many those are.
+        members: Which groups.
         rows: `(k, size)` positions in the data.
         present: Which of them are real.
     """
 
     members: np.ndarray
-    real: int
     rows: np.ndarray
     present: np.ndarray
 
     def gather(self, values: Any) -> np.ndarray:
         """`values` at the rows. The padding holds anything."""
-        out = precision.aligned((*self.rows.shape, *values.shape[1:]), values.dtype)
+        out = np.zeros((*self.rows.shape, *values.shape[1:]), values.dtype)
         return values.take(self.rows, 0, out, "clip") if len(values) else out
 
     def weights(self, values: Any) -> np.ndarray:
@@ -74,12 +68,16 @@ class Partition:
         threads.share(copy, range(0, len(values), _ROWS_PER_TURN))
         return out
 
-    def per_group[T](self, step: Callable[[Block], T], width: int) -> T:
-        """Join results that start with an axis of groups. A row takes `width` values."""
+    def per_group[T](self, step: Callable[[Block], T], width: int, octaves: int = 1) -> T:
+        """Join results that start with an axis of groups.
+
+        A row takes `width` values; with 0, a block may be of any size. Its groups' sizes
+        differ by a factor of up to `2**octaves`.
+        """
         members, parts = [], []
-        for block, result in self._run(step, width):
-            members.append(block.members[: block.real])
-            parts.append(take(result, slice(block.real)))
+        for block, result in self._run(step, width, octaves):
+            members.append(block.members)
+            parts.append(result)
         return take(join(parts), np.argsort(np.concatenate(members)))
 
     def per_row[T](self, step: Callable[[Block], T], width: int) -> T:
@@ -94,27 +92,37 @@ class Partition:
                 out[block.rows[block.present]] = part[block.present]
         return whole
 
-    def _run[T](self, step: Callable[[Block], T], width: int) -> Iterator[tuple[Block, T]]:
-        def work(item: tuple[np.ndarray, int, int]) -> tuple[Block, T]:
-            block = self._block(*item)
+    def _run[T](
+        self, step: Callable[[Block], T], width: int, octaves: int = 1
+    ) -> Iterator[tuple[Block, T]]:
+        def work(members: np.ndarray) -> tuple[Block, T]:
+            block = self._block(members)
             return block, jax.tree.map(np.asarray, step(block))
 
         sizes = np.diff(self.bounds)
-        lone = len(sizes) == 1
-        classes = _SIZES[np.searchsorted(_SIZES, np.maximum(sizes, lone * _LONE))]
-        items = []
-        for size in np.unique(classes).tolist():
-            members = np.flatnonzero(classes == size)
-            k = 1 if lone else max(2 * block_rows(width) // size, 1)
-            items += [(members[i : i + k], k, size) for i in range(0, len(members), k)]
+        classes, items = (
+            (np.frexp(sizes.max(initial=0))[1] - np.frexp(sizes)[1]) // octaves,
+            [],
+        )
+        for like in np.unique(classes):
+            members = np.flatnonzero(classes == like)
+            k = (
+                max(2 * block_rows(width) // max(sizes[members].max(), 1), 1)
+                if width
+                else len(members)
+            )
+            items += [members[i : i + k] for i in range(0, len(members), k)]
         # Without groups, an empty block still gives the results their shapes.
-        items = items or [(sizes, 0, int(_SIZES[0]))]
+        items = items or [sizes]
         return progress(overlap(work, items), "groups", len(items))
 
-    def _block(self, members: np.ndarray, k: int, size: int) -> Block:
-        filled = np.resize(members, k)
-        starts = self.bounds[filled]
-        sizes = np.where(np.arange(k) < len(members), self.bounds[filled + 1] - starts, 0)
-        present, rows = np.arange(size) < sizes[:, None], np.zeros((k, size), np.intp)
-        rows[present] = self.order[(starts[:, None] + np.arange(size))[present]]
-        return Block(filled, len(members), rows, present)
+    def _block(self, members: np.ndarray) -> Block:
+        starts = self.bounds[members]
+        sizes = self.bounds[members + 1] - starts
+        places = np.arange(sizes.max(initial=1))
+        present, rows = (
+            places < sizes[:, None],
+            np.zeros((len(members), len(places)), np.intp),
+        )
+        rows[present] = self.order[(starts[:, None] + places)[present]]
+        return Block(members, rows, present)

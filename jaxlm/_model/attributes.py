@@ -86,7 +86,7 @@ class Attributes:
 
     @property
     def rank(self) -> Int[Array, "*batch"]:
-        """Columns that are not aliased."""
+        """Columns that are not aliased, and absorbed effects."""
         return self._statistic(statistics.rank)
 
     @property
@@ -98,6 +98,11 @@ class Attributes:
     def r_squared(self) -> Float[Array, "*batch"]:
         """Share of the squares explained: centred if `X` has a constant column."""
         return self._statistic(statistics.r_squared)
+
+    @property
+    def within_r_squared(self) -> Float[Array, "*batch"]:
+        """`r_squared` after absorbed effects are removed; without any, the same."""
+        return self._statistic(statistics.within_r_squared)
 
     @property
     def adj_r_squared(self) -> Float[Array, "*batch"]:

@@ -6,23 +6,37 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxlm._inputs import checks
 from jaxlm._inputs.alignment import check_columns, check_same_rows, with_index
 from jaxlm._inputs.arrays import ArrayLike
 from jaxlm._inputs.libraries import column_names
-from jaxlm._linalg.small import if_any, matvec, nonzero
+from jaxlm._linalg import rank
+from jaxlm._linalg.small import (
+    einsum,
+    finite,
+    if_any,
+    matmul,
+    matvec,
+    nonzero,
+    replace,
+    row_sum,
+)
 from jaxlm._model.contrasts import inestimable
-from jaxlm._model.estimates import Estimates, nan_where
+from jaxlm._model.estimates import Estimates, nan_where, spread_to, sqrt
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
 from jaxlm._model.solving import Plan, solve, solve_design
 from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+# From this leverage on, a row's residual is computed from those of the others.
+_HIGH = 0.99
 
 
 def influence(
@@ -46,13 +60,9 @@ def influence(
         leverage 1, and for an exact fit.
 
     Examples:
-        >>> jaxlm.influence(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
-        Influence
-          leverage standardized studentized cooks_distance
-        0      0.7      -0.1571     -0.1118        0.02881
-        1      0.3       0.8230      0.7155        0.14512
-        2      0.3      -1.3373     -2.9069        0.38322
-        3      0.7       0.9428      0.8944        1.03704
+        >>> rows = jaxlm.influence(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+        >>> print(rows.leverage.round(4), rows.studentized.round(4))
+        [0.7 0.3 0.3 0.7] [-0.1118  0.7155 -2.9069  0.8944]
     """
     check_same_rows(X=X, y=y, weights=weights)
     frames, responses = (X, y), column_names(y)
@@ -85,65 +95,101 @@ def vif(X: Float[ArrayLike, "*batch n p"]) -> Float[Array, "*batch p"]:
     return calls.run(_vif, dtype, precision.cast(X, dtype), plan=Plan(dtype))
 
 
-@partial(jax.jit, static_argnames="plan")
 def _influence(X: Array, y: Array, weights: Array | None, *, plan: Plan) -> Influence:
     return measure(solve(X, y, weights, plan), X, y, weights)
 
 
-@jax.jit
 def measure(fit: Estimates, X: Array, y: Array, weights: Array | None) -> Influence:
     """The influence of the rows on their `fit`."""
-    failed = jnp.isnan(fit.response.rss)[..., None]
-    result = jax.tree.map(
-        partial(nan_where, failed), over_rows(_measures, fit, X, y, weights)
-    )
+    result = over_rows(_measures, fit, X, y, weights)
+    result = jax.tree.map(partial(nan_where, fit.failed[..., None]), result)
     return jax.tree.map(lambda a: a.mT, result) if y.ndim == X.ndim else result
 
 
 def _measures(fit: Estimates, rows: Residuals) -> Influence:
-    df, rss = fit.df_resid[..., None], nonzero(fit.response.rss)[..., None]
-    undefined = rows.lone | (rows.weights == 0) | (fit.exact | fit.saturated)[..., None]
-    standardized = rows.values * jnp.sqrt(nonzero(rows.weights))
-    standardized *= jnp.sqrt(df / (rss * rows.spare))
+    xp, df, rss = fit.xp, fit.df_resid[..., None], nonzero(fit.response.rss)[..., None]
+    values, lone, spare = if_any(
+        rows.leverage > _HIGH,
+        lambda: _from_other_rows(rows),
+        lambda: (rows.values, rows.lone, rows.spare),
+    )
+    rows = rows._replace(values=values, lone=lone, spare=spare)
+    absent = rows.lone | (rows.weights == 0)
+    undefined = absent | (fit.exact | fit.saturated)[..., None]
+    standardized = rows.values * xp.sqrt(nonzero(rows.weights) * df / (rss * rows.spare))
     # The share of the residual sum of squares that the other rows would keep.
     left = 1 - standardized**2 / df
     rounding = (fit.response.rounding / fit.response.scale)[..., None]
-    alone = left * rows.spare <= jnp.minimum(2 * rounding / jnp.sqrt(rss), 1e-2)
+    alone = left <= xp.minimum(2 * rounding / xp.sqrt(rss * rows.spare), 1e-2)
     # For a gross outlier that subtraction cancels, so the worst row is really left out.
-    size = jnp.where(undefined, 0, jnp.abs(standardized))
-    worst = (size == size.max(-1, keepdims=True, initial=0)) & (left < 0.1) & ~undefined
-    worst &= worst.sum(-1, keepdims=True) == 1
-    others = if_any(worst, lambda: _rss_without(rows, worst), lambda: jnp.ones_like(rss))
-    left = jnp.where(worst, others / rss, left)
-    alone = jnp.where(worst, others <= rounding**2, alone)
-    studentized = standardized * jnp.sqrt(
-        nonzero(df - 1) / (df * jnp.where(alone, 1, left))
-    )
-    studentized = jnp.where(alone, jnp.copysign(jnp.inf, standardized), studentized)
-    distance = standardized**2 * rows.leverage / (rows.spare * fit.rank[..., None])
+    worst = (left < 0.1) & ~undefined
+    if not nowhere(worst):
+        size = xp.where(undefined, 0, abs(standardized))
+        worst = worst & (size == size.max(-1, keepdims=True, initial=0))
+        worst = worst & (worst.sum(-1, keepdims=True) == 1)
+        others = if_any(worst, lambda: _rss_without(rows, worst), lambda: xp.ones_like(rss))
+        left = xp.where(worst, others / rss, left)
+        alone = xp.where(worst, others <= rounding**2, alone)
+    studentized = standardized * xp.sqrt(nonzero(df - 1) / (df * replace(alone, 1, left)))
+    odds = rows.leverage / rows.spare
+    dffits = studentized * sqrt(odds)
+    if not nowhere(alone):
+        infinite = xp.copysign(np.inf, standardized)
+        studentized, dffits = (xp.where(alone, infinite, a) for a in (studentized, dffits))
+    untestable = undefined | (df == 1)
+    residual = replace(fit.exact[..., None], 0, rows.values * fit.response.scale[..., None])
     return Influence(
-        jnp.where(rows.lone, 1, rows.leverage),
+        *spread_to(standardized.shape, replace(rows.lone, 1, rows.leverage)),
         nan_where(undefined, standardized),
-        nan_where(undefined | (df == 1), studentized),
-        nan_where(undefined, distance),
+        nan_where(untestable, studentized),
+        nan_where(undefined, standardized**2 * (odds / fit.cast(fit.rank)[..., None])),
+        nan_where(absent, residual / rows.spare),
+        nan_where(untestable, dffits),
     )
+
+
+def _from_other_rows(rows: Residuals) -> tuple[Array, Array, Array]:
+    """`values`, `lone` and `spare`, with those of rows of high leverage found anew.
+
+    Subtraction leaves such a row no digits. But its row of the hat matrix has squares that
+    sum to its leverage, and is orthogonal to the residuals.
+    """
+    xp, (n, p) = namespace(rows), rows.rows.shape[-2:]
+    roots, leverage = xp.sqrt(nonzero(rows.weights)), rows.leverage
+    Q = rows.rows * xp.where(rows.weights == 0, 0, roots)[..., None]
+    # The leverages sum to the rank, so few can be high.
+    count = min(int(p / _HIGH), n) if xp is not np else (leverage > _HIGH).sum(-1).max()
+    highest = xp.argsort(-stop_gradient(leverage))[..., :count, None]
+    own = highest == xp.arange(n)
+    hat = xp.where(own, 0, matmul(xp.take_along_axis(Q, highest, -2), Q.mT))
+    back, high = own.mT.astype(Q.dtype), leverage > _HIGH
+    divisor = xp.where(high, leverage, 1)
+    spare = matvec(back, row_sum(hat * hat)) / divisor
+    values = -matvec(back, matvec(hat, rows.values * roots)) / (divisor * roots)
+    lone = xp.where(high, spare <= rows.rounding**2, rows.lone)
+    spare = xp.where(lone, 1, xp.where(high, spare, rows.spare))
+    return xp.where(high, values, rows.values), lone, spare
 
 
 def _rss_without(rows: Residuals, one: Array) -> Array:
-    pull = jnp.where(one, rows.weights * rows.values / rows.spare, 0)
+    xp = namespace(rows)
+    pull = xp.where(one, rows.weights * rows.values / rows.spare, 0)
     residuals = rows.values + matvec(rows.rows, matvec(rows.rows.mT, pull))
-    return jnp.where(one, 0, rows.weights * residuals * residuals).sum(-1, keepdims=True)
+    return xp.where(one, 0, rows.weights * residuals * residuals).sum(-1, keepdims=True)
 
 
-@partial(jax.jit, static_argnames="plan")
 def _vif(X: Array, *, plan: Plan) -> Array:
+    X = X.astype(plan.dtype, copy=False)
+    xp, p = namespace(X), X.shape[-1]
+    # Powers of two bring each column near 1, so that no product leaves the floats' range.
+    size = abs(finite(stop_gradient(X))).max(-2, initial=0)
+    X = X * rank.unit_scale(xp, X.dtype, size)[0][..., None, :]
     fit, failed = solve_design(X, plan).harmless()
-    design, X = fit.design, jnp.where(jnp.isfinite(X), fit.cast(X), 0)
+    design, X = fit.design, finite(X)
     centre = design.has_constant[..., None, None]
     # Taking a row away first removes a large mean without rounding.
-    shifted = X - centre * X[..., :1, :].sum(-2, keepdims=True)
-    scaled = shifted * design.unit_stderr[..., None, :]
-    scaled -= centre * scaled.mean(-2, keepdims=True)
-    dependent = inestimable(design, jnp.eye(X.shape[-1], dtype=X.dtype))
-    factors = jnp.where(dependent, jnp.inf, (scaled * scaled).sum(-2))
+    X = X - centre * X[..., :1, :].sum(-2, keepdims=True)
+    X = X - centre * X.mean(-2, keepdims=True)
+    factors = einsum("...np,...np->...p", X, X) * design.unit_stderr**2
+    factors = xp.where(inestimable(design, xp.eye(p, dtype=X.dtype)), np.inf, factors)
     return nan_where(design.constant | failed[..., None], factors)

@@ -63,10 +63,22 @@ class Constraint(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    """A moderated `sigma`, and its degrees of freedom."""
+    """A moderated `sigma` and its degrees of freedom; then those of its prior, if known."""
 
     sigma: Float[Array, "*batch"]
     df: Float[Array, "*batch"]
+    prior_sigma: Float[Array, "*batch"] | None = None
+    prior_df: Float[Array, "*batch"] | None = None
+
+
+class Absorbed(NamedTuple):
+    """Fixed effects' degrees of freedom; and the response's squares about its mean.
+
+    Those are in units of its `scale**2`, and from before the effects were removed.
+    """
+
+    df: Int[Array, "*batch"]
+    total: Float[Array, "*batch"]
 
 
 class _derived[T]:
@@ -91,6 +103,7 @@ class _Parts(NamedTuple):
     sandwich: Sandwich | None = None
     constraint: Constraint | None = None
     posterior: Posterior | None = None
+    absorbed: Absorbed | None = None
 
 
 class Estimates(_Parts):
@@ -115,7 +128,13 @@ class Estimates(_Parts):
     def rank(self) -> Int[Array, "*batch"]:
         aliased = self.design.aliased
         rank = self.design.rank if not nowhere(aliased) else _full_rank(aliased.shape)
+        rank = rank + self.absorbed.df if self.absorbed else rank
         return rank - self.constraint.equations if self.constraint else rank
+
+    @property
+    def slopes(self) -> Int[Array, "*batch"]:
+        """The free coefficients, apart from an intercept and absorbed effects."""
+        return self.rank - (self.absorbed.df if self.absorbed else self.design.has_constant)
 
     @_derived
     def failed(self) -> Bool[Array, "*batch"]:

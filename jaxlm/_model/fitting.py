@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, P
+from jax import P
 
 from jaxlm._inputs.alignment import with_intercept_name
 from jaxlm._inputs.arrays import ArrayLike, real_array
-from jaxlm._model import robust
 from jaxlm._model.estimates import Estimates
-from jaxlm._model.job import Job, unlabelled_as_missing
-from jaxlm._model.residuals import over_rows
+from jaxlm._model.estimating import Arrays, estimate
+from jaxlm._model.job import Job
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan, solve
-from jaxlm._runtime import calls, precision, sharding
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._model.solving import Layout, Plan
+from jaxlm._model.whitening import AR1
+from jaxlm._runtime import calls, sharding
+from jaxlm._runtime.namespace import AnyArray, standard_promotion
 from jaxlm._runtime.sharding import Placement
 
 if TYPE_CHECKING:
@@ -33,8 +33,12 @@ def fit(
     *,
     weights: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
-    cov: Literal["HC0", "HC1", "HC2", "HC3"] | None = None,
-    clusters: Int[ArrayLike, "*batch n"] | None = None,
+    cov: Literal["HC0", "HC1", "HC2", "HC3", "HAC"] | None = None,
+    clusters: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
+    lags: int | None = None,
+    time: Int[ArrayLike, "*#batch n"] | None = None,
+    absorb: ArrayLike | tuple[ArrayLike, ...] | None = None,
+    correlation: Float[ArrayLike, "*#batch n n"] | AR1 | None = None,
     axis_name: Hashable | None = None,
 ) -> Fit:
     """Fit `y = X @ coef + error` by least squares, for every dataset and response.
@@ -50,8 +54,16 @@ def fit(
         missing: With `"propagate"`, NaN in a row makes that dataset's or that response's
             results NaN. With `"drop"`, the row is left out.
         cov: A covariance that allows unequal variances, for all tests and intervals.
+            `"HAC"` is Newey and West's, which also allows serial correlation.
         clusters: Instead of `cov`, a label per row. Errors may then be dependent within
-            each of the `G` clusters, and tests have `G - 1` degrees of freedom.
+            each of the `G` clusters, and tests have `G - 1` degrees of freedom. A tuple
+            of two gives two-way clusters.
+        lags: For `"HAC"`. By default, `floor(4 * (periods / 100) ** (2 / 9))`.
+        time: For `"HAC"`, a whole number per row, in any order. Rows of one time may be
+            dependent (Driscoll and Kraay). By default, rows are consecutive periods.
+        absorb: A label per row, or a tuple of such, shared by the batch. Each level gets
+            a fixed effect, which is not reported. Rows alone in a level are dropped.
+        correlation: The errors' known correlation, for generalised least squares.
         axis_name: Inside `shard_map`, the mesh axis over which the rows are split. The
             result is the same on every device. Sharded arrays need none in a bare call.
 
@@ -64,22 +76,24 @@ def fit(
         >>> print(fit.coef.round(4), fit.stderr.round(4), fit.pvalue.round(4))
         [1.1 1.1] [0.9721 0.5196] [0.3752 0.1685]
     """
-    job = Job.read(X, y, weights=weights, missing=missing, cov=cov, clusters=clusters)
-    plan = job.plan
+    job = Job.read(
+        X, y, weights=weights, missing=missing, cov=cov, clusters=clusters, lags=lags,
+        time=time, absorb=absorb, correlation=correlation,
+    )  # fmt: skip
+    arrays, plan = job.arrays, job.plan
+    transformed = bool(arrays.factors) or arrays.correlation is not None
+    linked = transformed or bool(arrays.labels) or cov == "HAC"
     if axis_name is not None:
-        plan = plan._replace(row_axes=sharding.check_axis_name(axis_name, clusters))
-    placement = Placement.of(job.X, job.y, job.weights)
+        plan = plan._replace(row_axes=sharding.check_axis_name(axis_name, linked))
+    placement = Placement.of(*arrays[:3])
     if placement:
         # A result that stays on its devices cannot be float64 unless JAX's setting allows.
         plan = plan._replace(dtype=jax.dtypes.canonicalize_dtype(plan.dtype))
-    arrays = job.clusters, *precision.cast((job.X, job.y, job.weights), plan.dtype)
-    options = {"plan": plan, "cov": job.cov}
-    if placement:
-        # A cluster may span devices, so then the rows are gathered.
-        placement = placement if clusters is None else placement._replace(rows=None)
-        return job.finish(_fit_sharded(*arrays, placement=placement, **options))
-    run = calls.run if job.cov is None else calls.run_compiled
-    return job.finish(run(_fit, plan.dtype, *arrays, **options))
+    if not placement or transformed:
+        return job.finish(calls.run(estimate, plan.dtype, arrays, plan=plan))
+    # A cluster or a lag may span devices, so then the rows are gathered.
+    placement = placement._replace(rows=None) if linked else placement
+    return job.finish(_fit_sharded(arrays, placement=placement, plan=plan))
 
 
 def add_intercept(
@@ -103,57 +117,35 @@ def add_intercept(
         raise ValueError(f"`x` is the single number {x}. For one row, pass `[x]`.")
     x = x[:, None] if x.ndim == 1 else x
     xp = np if isinstance(x, np.ndarray) else jnp
-    X = xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
+    with jax.transfer_guard_host_to_device("allow"):
+        X = xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
     return with_intercept_name(X, source)
 
 
-def _fit(
-    clusters: Array | None,
-    X: Array,
-    y: Array,
-    weights: Array | None,
-    *,
-    plan: Plan,
-    cov: str | None,
-) -> Estimates:
-    if clusters is not None:
-        clusters = jnp.broadcast_to(clusters, X.shape[:-1])
-        weights = unlabelled_as_missing(weights, clusters, jnp)
-    fit = solve(X, y, weights, plan)
-    if cov is None:
-        return fit
-    sandwich = partial(robust.sandwich, kind=cov, row_axes=plan.row_axes)
-    return fit._replace(sandwich=over_rows(sandwich, fit, X, y, weights, clusters))
-
-
-@partial(jax.jit, static_argnames=("placement", "plan", "cov"))
-def _fit_sharded(
-    clusters: Array | None,
-    X: Array,
-    y: Array,
-    weights: Array | None,
-    *,
-    placement: Placement,
-    plan: Plan,
-    cov: str | None,
-) -> Estimates:
+@partial(jax.jit, static_argnames=("placement", "plan"))
+@standard_promotion()
+def _fit_sharded(arrays: Arrays, *, placement: Placement, plan: Plan) -> Estimates:
     """Each device fits its own datasets and responses, and shares only sums over rows."""
-    layout = Layout.of(X, y, weights, plan)
-    clusters = None if clusters is None else jnp.broadcast_to(clusters, X.shape[:-1])
-    arrays = clusters, X, y, weights
-    specs = [None if a is None else placement.like_y(a) for a in arrays]
-    specs[1] = P(*placement.batch, placement.rows)
+    layout = Layout.of(arrays.X, arrays.y, arrays.weights, plan)
+    labels = tuple(jnp.broadcast_to(a, arrays.X.shape[:-1]) for a in arrays.labels)
+    arrays = arrays._replace(labels=labels)
+    specs = jax.tree.map(placement.like_y, arrays._replace(X=None))
+    specs = specs._replace(X=P(*placement.batch, placement.rows))
     each = P(*placement.batch, *[placement.responses] * layout.many)
-    results: Any = (each if layout.separate else P(*placement.batch), each, cov and each)
+    results: Any = (
+        each if layout.separate else P(*placement.batch),
+        each,
+        plan.covariance and each,
+    )
     local = partial(
-        _fit, plan=plan._replace(row_axes=sharding.names_in(placement.rows)), cov=cov
+        estimate, plan=plan._replace(row_axes=sharding.names_in(placement.rows))
     )
     # The check could not tell that a design is the same beside any responses.
     mapped = jax.shard_map(
         local,
         mesh=placement.mesh,
-        in_specs=tuple(specs),
+        in_specs=(specs,),
         out_specs=Estimates(*results),
         check_vma=False,
     )
-    return mapped(*jax.tree.map(placement.put, arrays, tuple(specs)))
+    return mapped(jax.tree.map(placement.put, arrays, specs))

@@ -62,7 +62,7 @@ class Hypothesis(NamedTuple):
         axes = orthonormalise(directions, matvec(abs(A), fit.root_sizes))
         if not (fit.constraint or nowhere(~axes.kept)):
             # The rows may differ, but by less than the fit can resolve.
-            slopes = fit.rank - fit.design.has_constant
+            slopes = fit.slopes
             independent = own_axes(A).kept.sum() if given else slopes
             undefined = undefined | (axes.kept.sum(-1) < independent)
         return cls(fit, A, directions, axes, undefined)
@@ -129,7 +129,7 @@ def _joint_test(
     xp = fit.xp
     if A is None and b is None and not (fit.sandwich or fit.constraint):
         fit, undefined = fit.harmless()
-        df = fit.cast(xp.maximum(fit.rank - fit.design.has_constant, 0))
+        df = fit.cast(xp.maximum(fit.slopes, 0))
         squares, null = fit.response.explained, fit.response.explained == 0
         undefined = undefined | (fit.no_sigma | (df == 0))
     else:

@@ -36,10 +36,10 @@ def select(fit: Estimates, kind: Kind, key: Any) -> tuple[Estimates, Kind]:
         else:
             shared = jax.tree.map(lambda a: _repeat(a, shape), shared)
     design, constraint = jax.tree.map(lambda a: a[(*shared_key, ...)], shared)
-    response, sandwich, posterior = jax.tree.map(
-        lambda a: a[(*key, ...)], (fit.response, fit.sandwich, fit.posterior)
+    response, sandwich, *rest = jax.tree.map(
+        lambda a: a[(*key, ...)], (fit.response, fit.sandwich, fit.posterior, fit.absorbed)
     )
-    selection = Estimates(design, response, sandwich, constraint, posterior)
+    selection = Estimates(design, response, sandwich, constraint, *rest)
     return selection, kind._replace(many=many, responses=responses)
 
 

@@ -12,6 +12,7 @@ class Kind(NamedTuple):
         covariance: The name of the robust covariance, if there is one.
         columns: The names of the columns of `X`, if it was a frame.
         responses: Likewise those of `y`.
+        correlated: Whether the errors have a known correlation.
     """
 
     many: bool
@@ -19,6 +20,7 @@ class Kind(NamedTuple):
     covariance: str | None = None
     columns: tuple[str, ...] = ()
     responses: tuple[str, ...] = ()
+    correlated: bool = False
 
     def need_equal_variances(self, what: str, remedy: str) -> None:
         if self.covariance:
@@ -30,6 +32,11 @@ class Kind(NamedTuple):
     def need_noise(self, weights: object, instead: str) -> None:
         """For a prediction interval, at rows with these `weights`."""
         self.need_equal_variances("A prediction interval", f"Pass {instead}")
+        if self.correlated:
+            raise ValueError(
+                "A prediction interval needs the correlation of the new errors with the "
+                f"fitted ones, which is unknown. Pass {instead} for the mean."
+            )
         if self.weighted and weights is None:
             raise ValueError(
                 "This fit is weighted, so the variance of a new response is unknown. Pass "

@@ -104,12 +104,16 @@ class Influence(Tabular):
         standardized: Residuals over their standard errors.
         studentized: The same, with sigma estimated from the other rows.
         cooks_distance: How far the coefficients move without the row.
+        loo_residual: The row's residual from the fit of all the others.
+        dffits: How far its fitted value moves without it, in standard errors.
     """
 
     leverage: Float[Array, "*shape"]
     standardized: Float[Array, "*shape"]
     studentized: Float[Array, "*shape"]
     cooks_distance: Float[Array, "*shape"]
+    loo_residual: Float[Array, "*shape"]
+    dffits: Float[Array, "*shape"]
 
 
 @final

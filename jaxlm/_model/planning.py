@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -21,7 +20,7 @@ from jaxlm._model.estimates import is_positive, nan_where
 from jaxlm._model.hypotheses import Hypothesis
 from jaxlm._model.solving import Plan, solve_design
 from jaxlm._runtime import calls, precision
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._runtime.namespace import AnyArray, namespace
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -136,32 +135,34 @@ def _read_model(
     return coef, sigma, X, np.broadcast_shapes(*shapes)
 
 
-@partial(jax.jit, static_argnames=("plan", "alternative", "known_sigma"))
 def _power(
     *arrays: Array, plan: Plan, alternative: str, known_sigma: bool
 ) -> Float[Array, "*batch"]:
+    xp = namespace(arrays)
     coef, sigma, X, A, b, alpha = (a.astype(plan.dtype) for a in arrays)
     fit = solve_design(X, plan)
     fit = fit._replace(response=fit.response._replace(coef=coef))
     hypothesis = Hypothesis.of(fit, A)
     along, undefined, _ = hypothesis.discrepancy(b)
     shift, df = along / sigma[..., None], nonzero(hypothesis.df)
-    undefined |= (hypothesis.df == 0) | ~is_positive(sigma) | ~jnp.isfinite(coef).all(-1)
-    undefined |= (fit.saturated & (not known_sigma)) | ~((alpha > 0) & (alpha < 1))
-    df_den = jnp.full_like(df, jnp.inf) if known_sigma else fit.df_resid
+    undefined = (
+        undefined | (hypothesis.df == 0) | ~is_positive(sigma) | ~xp.isfinite(coef).all(-1)
+    )
+    undefined = (
+        undefined | (fit.saturated & (not known_sigma)) | ~((alpha > 0) & (alpha < 1))
+    )
+    df_den = xp.full_like(df, xp.inf) if known_sigma else fit.df_resid
 
     if alternative == "two-sided":
-        critical = quantiles.critical_value(jnp.log(alpha), df, df_den)
+        critical = quantiles.critical_value(xp.log(alpha), df, df_den)
         chance = noncentral.f_tail(critical, df, df_den, row_sum(shift * shift))
     else:
         # Past one half the critical t is negative, and the test accepts in the far tail.
-        side = jnp.where(alpha > 0.5, -1, 1) * (1 if alternative == "greater" else -1)
-        both = jnp.minimum(
-            2 * jnp.minimum(alpha, 1 - alpha), 1 - jnp.finfo(df.dtype).epsneg
-        )
-        critical = quantiles.critical_value(jnp.log(both), 1, df_den)
+        side = xp.where(alpha > 0.5, -1, 1) * (1 if alternative == "greater" else -1)
+        both = xp.minimum(2 * xp.minimum(alpha, 1 - alpha), 1 - xp.finfo(df.dtype).epsneg)
+        critical = quantiles.critical_value(xp.log(both), 1, df_den)
         chance = noncentral.t_tail(critical, df_den, side * shift[..., 0])
-        chance = jnp.where(alpha > 0.5, 1 - chance, chance)
+        chance = xp.where(alpha > 0.5, 1 - chance, chance)
     return nan_where(undefined, chance)
 
 

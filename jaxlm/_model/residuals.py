@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
 
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import einsum, matvec, row_sum
+from jaxlm._linalg.small import einsum, matmul, matvec, replace, row_sum
 from jaxlm._linalg.tolerances import growth_limit, rank_tolerance
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.solving import by_response
+from jaxlm._runtime.namespace import stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -23,64 +23,54 @@ class Residuals(NamedTuple):
     """The rows of each fit. A row that is absent, or not finite, has weight 0.
 
     Attributes:
-        X: The design.
-        root: The root of `inv(X'WX)`.
+        rows: Of the orthonormal design, not weighted.
         values: Residuals in units of the response's `scale`, not weighted.
         weights: Inverse variances.
+        leverage: The diagonal of the hat matrix.
         rounding: The error that the leverage may have.
+        lone: Rows of leverage 1, whose residual is 0 whatever their response.
+        spare: One minus the leverage, or 1 where that is 0.
     """
 
-    X: Float[Array, "*batch n p"]
-    root: Float[Array, "*batch p p"]
-    values: Float[Array, "*batch n"]
-    weights: Float[Array, "*batch n"]
-    rounding: Float[Array, "*batch n"]
+    rows: Float[Any, "*#batch n p"]
+    values: Float[Any, "*batch n"]
+    weights: Float[Any, "*#batch n"]
+    leverage: Float[Any, "*#batch n"]
+    rounding: Float[Any, "*#batch n"]
+    lone: Bool[Any, "*#batch n"]
+    spare: Float[Any, "*#batch n"]
 
     @classmethod
-    def of(
-        cls, fit: Estimates, X: Array, y: Array, weights: Float[Array, "*batch n"] | None
-    ) -> "Residuals":
+    def of(cls, fit: Estimates, X: Any, y: Any, weights: Any) -> "Residuals":
         """`fit` is harmless: it holds no NaN."""
-        design, scale = fit.design, fit.response.scale[..., None]
-        reach = lax.stop_gradient(row_sum(jnp.abs(X) * design.unit_stderr[..., None, :]))
-        finite = jnp.isfinite(reach * reach)
-        X = jnp.where(finite[..., None], X, 0)
-        usable = finite & jnp.isfinite((y / scale) ** 2)
-        weights = jnp.ones_like(y) if weights is None else weights
-        weights = jnp.where(usable & (weights >= 0) & (weights < jnp.inf), weights, 0)
-        values = (jnp.where(usable, y, 0) - matvec(X, fit.response.coef)) / scale
-        cancelled = jnp.where(finite, reach, 0) * lax.stop_gradient(jnp.sqrt(weights))
-        rounding = growth_limit(X.dtype) * jnp.finfo(X.dtype).eps
-        rounding += rank_tolerance(X.dtype) * cancelled
-        return cls(X, design.root, values, weights, rounding)
-
-    @property
-    def rows(self) -> Float[Array, "*batch n p"]:
-        """Not weighted. Computed where it is used, so that a branch does not store it."""
-        return einsum("...np,...pi->...ni", self.X, self.root)
-
-    @property
-    def leverage(self) -> Float[Array, "*batch n"]:
-        return row_sum(self.weights[..., None] * (rows := self.rows) * rows)
-
-    @property
-    def lone(self) -> Bool[Array, "*batch n"]:
-        """Rows of leverage 1, whose residual is 0 whatever their response."""
-        return self.leverage > jnp.maximum(1 - self.rounding, 0.5)
-
-    @property
-    def spare(self) -> Float[Array, "*batch n"]:
-        """One minus the leverage, or 1 where that is 0."""
-        return jnp.where(self.lone, 1, 1 - self.leverage)
+        xp, design, scale = fit.xp, fit.design, fit.response.scale[..., None]
+        reach = stop_gradient(matvec(abs(X), design.unit_stderr))
+        unusable = ~xp.isfinite(reach * reach)
+        X, reach = replace(unusable[..., None], 0, X), replace(unusable, 0, reach)
+        gaps = ~xp.isfinite((y / scale) ** 2)
+        weights = xp.ones_like(reach) if weights is None else weights
+        weights = replace(unusable | ~((weights >= 0) & (weights < np.inf)), 0, weights)
+        if xp is not np or gaps.any():
+            y, weights = xp.where(gaps, 0, y), xp.where(gaps, 0, weights)
+        values = (y - matvec(X, fit.response.coef)) / scale
+        rounding = growth_limit(X.dtype) * float(np.finfo(X.dtype).eps)
+        rounding = rounding + rank_tolerance(X.dtype) * reach * stop_gradient(
+            xp.sqrt(weights)
+        )
+        rows = (
+            einsum("...np,...pi->...ni", X, fit.root)
+            if xp is not np
+            else matmul(X, fit.root)
+        )
+        leverage = weights * (np.vecdot(rows, rows) if xp is np else row_sum(rows * rows))
+        lone = leverage > xp.maximum(1 - rounding, 0.5)
+        return cls(
+            rows, values, weights, leverage, rounding, lone, replace(lone, 1, 1 - leverage)
+        )
 
 
 def over_rows[T](
-    function: Callable[..., T],
-    fit: Estimates,
-    X: Array,
-    y: Array,
-    weights: Array | None,
-    *per_row: Array | None,
+    function: Callable[..., T], fit: Estimates, X: Any, y: Any, weights: Any, *per_row: Any
 ) -> T:
     """`function(fit, residuals, *per_row)` for all the fits, a few at a time.
 
@@ -92,8 +82,11 @@ def over_rows[T](
     if y.ndim == X.ndim:
         X, y, weights, *moved = by_response(X, y, weights, *per_row)
         per_row = tuple(moved)
+        # On NumPy, responses that share a design make no temporary as wide as it.
+        if fit.xp is np and fit.design.nobs.size == 1:
+            cost = X.shape[-2] * X.dtype.itemsize // 2
 
-    def block(fit: Estimates, X: Array, y: Array, weights: Array | None, *rest: Array) -> T:
+    def block(fit: Estimates, X: Any, y: Any, weights: Any, *rest: Any) -> T:
         return function(fit, Residuals.of(fit, X, y, weights), *rest)
 
-    return blockwise(block, (fit, X, y, weights, *per_row), y.shape[:-1], cost)
+    return blockwise(block, (fit, X, y, weights, *per_row), fit.response.rss.shape, cost)

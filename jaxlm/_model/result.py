@@ -406,6 +406,11 @@ class Fit(Attributes, stored.Unnumbered):
 
     def _read_rows(self, X: ArrayLike) -> tuple[AnyArray, tuple[int, ...]]:
         """New rows, and the shape of their predictions."""
+        if self._estimates.absorbed:
+            raise ValueError(
+                "This fit has absorbed effects, but does not hold them, so it cannot predict. "
+                'Use `jaxlm.lm("y ~ x | firm", data)`, whose model does.'
+            )
         check_columns("X", X, self._kind.columns, "the fit")
         X = real_array("X", X)
         return X, prediction.prediction_shape(self.coef.shape, self._kind.many, X.shape)

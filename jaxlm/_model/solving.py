@@ -4,15 +4,14 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlm._linalg import engine
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.triangle import Data
-from jaxlm._model.estimates import Estimates
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._model.estimates import Absorbed, Estimates
+from jaxlm._runtime.namespace import AnyArray, namespace
 
 
 class Plan(NamedTuple):
@@ -23,12 +22,18 @@ class Plan(NamedTuple):
         drop: Whether rows that hold NaN are left out.
         separate: Whether those rows may differ between responses.
         row_axes: Inside `shard_map`, the mesh axes over which the rows are split.
+        covariance: The robust `Covariance`, if there is one.
+        levels: How many each absorbed factor has.
+        intercept: Whether a constant column counts as one.
     """
 
     dtype: np.dtype
     drop: bool = False
     separate: bool = False
     row_axes: tuple[Hashable, ...] = ()
+    covariance: Any = None
+    levels: tuple[int, ...] = ()
+    intercept: bool = True
 
 
 class Layout(NamedTuple):
@@ -59,15 +64,20 @@ class Layout(NamedTuple):
             X[..., None, :, :], *jax.tree.map(lambda a: a.mT[..., None], (Y, weights))
         )
 
-    def estimates(self, solution: Solution) -> Estimates:
+    def arrays(self, data: Data) -> tuple[Any, Any, Any]:
+        """The reverse of `data`, except that separate responses stay a batch axis."""
+        X, Y, weights = data.arrays
+        return X, Y if self.many and not self.separate else Y[..., 0], weights[..., 0]
+
+    def estimates(self, solution: Solution, absorbed: Absorbed | None = None) -> Estimates:
         design, response = solution
         if self.separate or not self.many:
-            response = jax.tree.map(
-                lambda a: a.squeeze(self.axis + self.separate), response
-            )
+            axis = self.axis + self.separate
+            response = response._make(a.squeeze(axis) for a in response)
+            absorbed = absorbed and absorbed._make(a.squeeze(axis) for a in absorbed)
         else:
-            design = jax.tree.map(lambda a: a[(*[slice(None)] * self.axis, None)], design)
-        return Estimates(design, response)
+            design = design._make(a[(*[slice(None)] * self.axis, None)] for a in design)
+        return Estimates(design, response, absorbed=absorbed)
 
 
 def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
@@ -87,4 +97,4 @@ def by_response(X: Array, *per_row: Array | None) -> Any:
 
 def solve_design(X: Array, plan: Plan) -> Estimates:
     """The fit of a response of zeros, for what depends on the design alone."""
-    return solve(X, jnp.zeros(X.shape[:-1], plan.dtype), None, plan)
+    return solve(X, namespace(X).zeros(X.shape[:-1], plan.dtype), None, plan)

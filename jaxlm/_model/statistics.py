@@ -153,9 +153,14 @@ def r_squared(fit: Estimates) -> Float[Array, "*batch"]:
 
 
 @_estimate
+def within_r_squared(fit: Estimates) -> Float[Array, "*batch"]:
+    return nan_where(*_r_squared(fit._replace(absorbed=None)))
+
+
+@_estimate
 def adj_r_squared(fit: Estimates) -> Float[Array, "*batch"]:
     undefined, share = _r_squared(fit)
-    slopes = fit.cast(fit.rank - fit.design.has_constant)
+    slopes = fit.cast(fit.rank - (1 if fit.absorbed else fit.design.has_constant))
     return nan_where(undefined | fit.saturated, share - (1 - share) * slopes / fit.df_resid)
 
 
@@ -186,6 +191,9 @@ def _r_squared(fit: Estimates) -> tuple[Array, Array]:
     explained = response.explained
     total = explained + response.rss
     constant = ~response.varies & (fit.exact | design.has_constant)
+    if fit.absorbed:
+        total, constant = fit.absorbed.total, False
+        explained = total - response.rss
     # Division is approximate on a GPU, where `total / total` may pass 1.
     share = explained / nonzero(total)
     excess = stop_gradient(replace(fit.exact | (share > 1), share - 1, 0 * share))

@@ -78,13 +78,13 @@ def sharding_of(array: Any) -> NamedSharding | None:
     return sharding if sharding.mesh.explicit_axes or sharding.mesh.size > 1 else None
 
 
-def check_axis_name(axis_name: Axes, clusters: object) -> tuple[Any, ...]:
+def check_axis_name(axis_name: Axes, linked: bool) -> tuple[Any, ...]:
     names = names_in(tuple(axis_name) if isinstance(axis_name, list) else axis_name)
     manual = jax.sharding.get_abstract_mesh().manual_axes
-    if names and clusters is not None:
+    if names and linked:
         raise ValueError(
-            "`clusters` may span devices, so it cannot go with `axis_name`. Use `cov`, or "
-            "fit outside `shard_map`."
+            "`clusters`, HAC, `absorb` and `correlation` link rows that may span devices, so "
+            "they cannot go with `axis_name`. Fit outside `shard_map`."
         )
     if not set(names) <= set(manual):
         raise ValueError(

@@ -1,0 +1,126 @@
+"""Fits with fixed effects: the columns are fitted on the factors first."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlm._linalg import effects, engine
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.effects import Factor
+from jaxlm._linalg.segments import count_by
+from jaxlm._linalg.small import einsum, nonzero, replace
+from jaxlm._linalg.solution import Solution
+from jaxlm._linalg.tolerances import rank_tolerance
+from jaxlm._linalg.triangle import Data
+from jaxlm._model.estimates import Absorbed
+from jaxlm._runtime.namespace import namespace, stop_gradient
+
+
+def solve(
+    data: Data, drop: bool, factors: Sequence[Factor]
+) -> tuple[Data, Solution, Absorbed]:
+    """The data less their effects, and the fit of those. Singletons get weight 0."""
+    xp, batch, (n, p) = namespace(data, factors), data.batch, data.X.shape[-2:]
+    weights = data.row_weights(drop)
+    weights = xp.ones(n, data.X.dtype) if weights is None else weights[..., 0]
+    values = xp.concatenate(data.spread_out()[:2], -1)
+    one = functools.partial(_remove_effects, factors)
+    if math.prod(weights.shape[:-1]) == 1:
+        # With the same weights, all the datasets are columns of one problem.
+        columns = xp.moveaxis(values, -2, 0)
+        left, weights, df, *facts = one(
+            columns.reshape(n, math.prod(columns.shape[1:])), weights.reshape(n)
+        )
+        left = xp.moveaxis(left.reshape(columns.shape), 0, -2)
+        noise, spread = (a.reshape(columns.shape[1:]) for a in facts)
+    else:
+        left, weights, df, noise, spread = over_batch(one, (values, weights), (2, 1))
+    data = Data(
+        left[..., :p], left[..., p:], xp.broadcast_to(weights[..., None], (*batch, n, 1))
+    )
+    plain = xp is np and (weights == 1).all()
+    solution = engine.solve(
+        data._replace(weights=None) if plain else data, noise=noise, intercept=False
+    )
+    total = (spread[..., p:] / solution[1].scale) ** 2
+    return data, solution, Absorbed(xp.broadcast_to(df[..., None], total.shape), total)
+
+
+def unnested(factors: Sequence[Factor], clusters: Sequence[Any], present: Any) -> Any:
+    """The parameters that the effects add to a cluster's correction, as fixest counts."""
+    xp, count = namespace(factors, clusters, present), 1
+    for codes, levels in factors:
+        rows, nested = count_by(codes, levels, present), False
+        for labels in clusters:
+            nested = nested | _is_nested(codes, levels, labels, present)
+        count = count + xp.where(nested, 0, (rows > 0).sum(-1) - 1)
+    return count
+
+
+def _is_nested(codes: Any, levels: int, labels: Any, present: Any) -> Any:
+    """Whether the present rows of each level lie in one cluster."""
+
+    def one(labels: Any, present: Any) -> Any:
+        xp = namespace(codes, labels, present)
+        places, example = (
+            xp.where(present, codes, levels),
+            xp.zeros(levels + 1, labels.dtype),
+        )
+        if xp is np:
+            example[places] = labels
+        else:
+            example = example.at[places].set(labels)
+        return ((example[places] == labels) | ~present).all()
+
+    return over_batch(one, (labels, present), (1, 1))
+
+
+def _remove_effects(factors: Sequence[Factor], values: Any, given: Any) -> tuple[Any, ...]:
+    """For one set of weights.
+
+    Returns:
+        The columns less their effects; the weights; the effects' degrees of freedom; and
+        for each column, its error, and its norm about its mean.
+    """
+    xp, dtype = namespace(factors, values, given), values.dtype
+    usable = (given >= 0) & (given < np.inf)
+    present = effects.without_singletons(factors, usable & (given > 0))
+    weights = xp.where(present, given, 0)
+    if xp is np:
+        values, weights = (a.astype(np.float64, copy=False) for a in (values, weights))
+    values = replace(~present[:, None], 0, values)
+    failed = ~xp.isfinite(stop_gradient(values).sum(0))
+    values = replace(failed, 0, values)
+    # Taking a row away first removes a large mean without rounding.
+    origin = stop_gradient(values[weights.argmax()]) if len(values) else values.sum(0)
+    left, share = values - origin, weights / nonzero(weights.sum())
+    square = einsum("n,nk,nk->k", share, left, left)
+    variance = square - einsum("n,nk->k", share, left) ** 2
+    size = xp.sqrt(stop_gradient(square))
+
+    for factor, own in zip(factors, effects.solve(factors, weights, left), strict=True):
+        left = left - own.take(factor.codes, 0)
+    noise = effects.accuracy(left.dtype, len(factors)) * size
+    noise = noise + rank_tolerance(dtype) * xp.hypot(size, origin)
+    spanned = stop_gradient(einsum("n,nk,nk->k", share, left, left)) <= noise * noise
+    left = replace(failed, np.nan, replace(spanned, 0, left))
+    norm = xp.sqrt(nonzero(variance) * weights.sum()) * (variance != 0)
+    weights = xp.where(usable, weights, np.nan)
+    left, weights, noise, norm = (
+        a.astype(dtype, copy=False) for a in (left, weights, noise, norm)
+    )
+    return left, weights, _degrees_of_freedom(factors, present), noise, norm
+
+
+def _degrees_of_freedom(factors: Sequence[Factor], present: Any) -> Any:
+    """Exact for one or two factors. Each further one costs its levels less one."""
+    xp = namespace(factors, present)
+    used = [count_by(*factor, present) > 0 for factor in factors]
+    df = sum(a.sum() for a in used) - max(len(used) - 2, 0)
+    if len(factors) > 1:
+        sets = effects.connected_sets(*factors[:2], present)
+        df = df - (count_by(sets, len(sets), xp.concatenate(used[:2])) > 0).sum()
+    return xp.asarray(xp.maximum(df, 0), np.int32)

@@ -1,0 +1,1 @@
+"""Robust covariances. Each has a file, and says how the rows' scores are summed."""

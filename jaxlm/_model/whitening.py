@@ -1,0 +1,212 @@
+"""Generalised least squares: the rows are transformed until their errors are independent."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple, final
+
+import jax
+import numpy as np
+import scipy
+from jax import lax
+
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._linalg import engine
+from jaxlm._linalg.batches import over_batch
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.small import matmul, nonzero, replace, row_sum
+from jaxlm._linalg.solution import Solution
+from jaxlm._linalg.triangle import Data
+from jaxlm._runtime.namespace import is_traced, namespace, nowhere, stop_gradient
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class AR1:
+    """Errors whose correlation is `rho**k` at `k` periods apart, for `correlation`.
+
+    Attributes:
+        rho: Between -1 and 1: one number, or one for each dataset.
+
+    Examples:
+        >>> X, y = jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5]
+        >>> print(jaxlm.fit(X, y, correlation=jaxlm.AR1(0.5)).coef.round(4))
+        [1.0714 1.2381]
+    """
+
+    rho: ArrayLike
+
+
+class Serial(NamedTuple):
+    """AR(1) errors. The rows are in order of `unit`, and then of `time`, if those exist."""
+
+    rho: Float[Any, "*#batch"]
+    time: Int[Any, " n"] | None = None
+    unit: Int[Any, " n"] | None = None
+
+
+type Correlation = Serial | Float[Any, "*#batch n n"]
+
+
+def read(correlation: Any, rows: tuple[int, ...]) -> Correlation:
+    """Checked for `rows`, which is `(*batch, n)`, and with that many batch axes."""
+    *batch, n = rows
+    if isinstance(correlation, AR1):
+        rho = real_array("rho", correlation.rho)
+        if rho.shape not in ((), tuple(batch)):
+            raise ValueError(
+                f"`rho` has shape {rho.shape}. Pass one number, or one for each dataset: "
+                f"{tuple(batch)}."
+            )
+        if not is_traced(rho) and not (abs(np.asarray(rho)) < 1).all():
+            raise ValueError(f"`rho` is {rho}, but must lie strictly between -1 and 1.")
+        return Serial(rho.reshape(rho.shape or (1,) * len(batch)))
+    C = real_array("correlation", correlation)
+    if C.shape not in ((n, n), (*rows, n)):
+        raise ValueError(
+            f"`correlation` has shape {C.shape}, but needs {(n, n)}: a row and a column for "
+            "each row of `X`. For AR(1) errors, pass `jaxlm.AR1(rho)`."
+        )
+    if not is_traced(C) and not np.allclose(C, np.asarray(C).mT, 1e-5, 1e-7, True):
+        raise ValueError("`correlation` is not symmetric. Pass the whole matrix.")
+    return C.reshape((1,) * (len(rows) + 1 - C.ndim) + C.shape)
+
+
+def solve(data: Data, drop: bool, correlation: Correlation, intercept: bool) -> Solution:
+    """The `correlation` has the batch axes of the `data`, or length 1 in their place."""
+    if not isinstance(correlation, Serial) or correlation.time is not None:
+        return _solve(data, correlation, drop, intercept)
+    size = data.X.shape[-2] * (data.X.shape[-1] + data.Y.shape[-1]) * data.X.dtype.itemsize
+    cost = size // 4 if namespace(data, correlation) is np else 0
+    return blockwise(
+        lambda *a: _solve(*a, drop, intercept), (data, correlation), data.batch, cost
+    )
+
+
+def _solve(data: Data, correlation: Correlation, drop: bool, intercept: bool) -> Solution:
+    xp, dtype = namespace(data, correlation), data.X.dtype
+    weights, (X, Y, _) = data.row_weights(drop), data
+    ones = xp.ones((*[1] * len(data.batch), X.shape[-2], 1), dtype)
+    present, columns, log_weight = None, [X, Y, ones], 0
+    if weights is not None:
+        present = None if nowhere(weights == 0) else weights != 0
+        log_weight = xp.log(nonzero(weights)).sum((-2, -1))
+        roots = xp.sqrt(nonzero(weights))
+        columns = [replace(weights == 0, 0, a) * roots for a in columns]
+    whiten = _by_recursion if isinstance(correlation, Serial) else _by_cholesky
+    (Z, Y, ones), log_determinant = whiten(columns, present, correlation)
+    counted = None if present is None else present.astype(dtype)
+    design, response = engine.solve(Data(Z, Y, counted))
+
+    # R-squared is against the generalised mean, if a column was constant before.
+    constant = xp.broadcast_to(
+        _constant_columns(stop_gradient(X), present) & intercept, design.aliased.shape
+    )
+    mean = matmul(ones.mT, Y) / nonzero(row_sum(ones.mT**2))[..., None]
+    total = row_sum(((Y - ones * mean) / response.scale[..., None, :]).mT ** 2)
+    varies = total > (response.rounding / response.scale) ** 2
+    nothing = ~varies | (design.rank <= 1)[..., None] | (total < response.rss)
+    # Whitening may itself make a column constant, which must not count.
+    plain = row_sum((Y / response.scale[..., None, :]).mT ** 2) - response.rss
+    plain = xp.where(design.has_constant[..., None], plain, response.explained)
+    centred = xp.where(nothing, 0, total - response.rss)
+    has_constant = constant.any(-1, keepdims=True)
+    log_weight = xp.broadcast_to(log_weight - log_determinant, design.nobs.shape)
+    return design._replace(
+        constant=constant, log_weight=log_weight.astype(dtype)
+    ), response._replace(
+        explained=xp.where(has_constant, centred, plain),
+        varies=xp.where(has_constant, varies, response.varies),
+    )
+
+
+def _constant_columns(X: Any, present: Any) -> Any:
+    xp = namespace(X, present)
+    if present is None:
+        first, same = X[..., :1, :], X[..., :1, :] == X
+    else:
+        X = xp.broadcast_to(X, xp.broadcast_shapes(X.shape, present.shape))
+        places = xp.broadcast_to(present.argmax(-2, keepdims=True), (*X.shape[:-2], 1, 1))
+        first = xp.take_along_axis(X, places, -2)
+        same = (first == X) | ~present
+    return same.all(-2) & (first != 0).any(-2)
+
+
+def _by_recursion(
+    columns: list[Any], present: Any, serial: Serial
+) -> tuple[list[Any], Any]:
+    """Take from each row its share of the last present one, and rescale."""
+    xp, dtype = namespace(columns, present, serial), columns[0].dtype
+    rho, place = serial.rho.astype(dtype)[..., None], xp.arange(columns[0].shape[-2])
+    rho = rho + xp.where(abs(rho) < 1, 0, np.nan).astype(dtype)
+    last = xp.broadcast_to(place - 1, (*[1] * (rho.ndim - 1), len(place)))
+    if present is not None:
+        marks = xp.where(present[..., 0], place, -1)
+        marks = (
+            np.maximum.accumulate(marks, -1)
+            if xp is np
+            else lax.cummax(marks, marks.ndim - 1)
+        )
+        last = xp.where(present[..., 0] & (place > 0), xp.roll(marks, 1, -1), -1)
+    linked, last = last >= 0, xp.maximum(last, 0)
+    steps = place - last if serial.time is None else serial.time - serial.time[last]
+    if serial.unit is not None:
+        linked = linked & (serial.unit == serial.unit[last])
+    share = xp.where(linked, rho ** xp.where(linked, steps, 1), 0).astype(dtype)
+    rest = (1 - share) * (1 + share)
+    inverse = (1 / xp.sqrt(rest))[..., None]
+
+    def whitened(a: Any) -> Any:
+        if present is None:
+            earlier = a.take(last.ravel(), -2)
+        else:
+            earlier = xp.take_along_axis(a, last[..., None], -2)
+        return (a - share[..., None] * earlier) * inverse
+
+    return [whitened(a) for a in columns], xp.log(rest).sum(-1)
+
+
+def _by_cholesky(columns: list[Any], present: Any, C: Any) -> tuple[list[Any], Any]:
+    """An absent row is deleted from `C` by making it independent of all the others."""
+    xp, dtype, n = namespace(columns, present, C), columns[0].dtype, C.shape[-1]
+    batch = xp.broadcast_shapes(*(a.shape[:-2] for a in (*columns, C)))
+    values = xp.concatenate([xp.broadcast_to(a, batch + a.shape[-2:]) for a in columns], -1)
+    present = xp.ones((n, 1), bool) if present is None else present
+
+    def one(C: Any, present: Any, values: Any) -> tuple[Any, Any]:
+        C = xp.where(present & present.T, C, xp.eye(n, dtype=dtype)).astype(dtype)
+        if xp is not np:
+            lower = xp.linalg.cholesky(C)
+            solved = lax.linalg.triangular_solve(lower, values, left_side=True, lower=True)
+        else:
+            lower = _checked_cholesky(C)
+            solved = scipy.linalg.solve_triangular(
+                lower, values, lower=True, check_finite=False
+            )
+        return solved, 2 * xp.log(lower.diagonal()).sum()
+
+    if math.prod(C.shape[:-2]) == math.prod(present.shape[:-2]) == 1:
+        moved = xp.moveaxis(values, -2, 0)
+        flat = moved.reshape(n, math.prod(moved.shape[1:]))
+        solved, log_determinant = one(C.reshape(n, n), present.reshape(n, 1), flat)
+        solved = xp.moveaxis(solved.reshape(moved.shape), 0, -2)
+    else:
+        solved, log_determinant = over_batch(one, (C, present, values), (2, 2, 2))
+    return xp.split(
+        solved, [columns[0].shape[-1], values.shape[-1] - 1], -1
+    ), log_determinant
+
+
+def _checked_cholesky(C: np.ndarray) -> np.ndarray:
+    try:
+        return np.linalg.cholesky(C)
+    except np.linalg.LinAlgError:
+        raise ValueError(
+            "`correlation` is not positive definite, so no errors can have it. Check its "
+            "entries, or add a little to its diagonal."
+        ) from None
