@@ -98,7 +98,8 @@ def cost(program: Program, name: str) -> np.ndarray:
     for op in body.values():
         called = [c for c in re.findall(r"%([\w.-]+)", op.rest) if c in program]
         if op.kind == "conditional":
-            total += min((cost(program, c) for c in called), key=lambda c: c[0]) + [
+            total += min((cost(program, c) for c in called), key=lambda c: c[0])
+            total += [
                 0,
                 0,
                 1,

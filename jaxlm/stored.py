@@ -1,7 +1,8 @@
 """The format of a pickled result. Pickles name this module's `restore`, so it never moves.
 
-Format 1 is a dictionary of NumPy arrays, numbers and text, grouped under the names of
-the parts of `Estimates`. A later field has a default, so earlier pickles need not hold it.
+A format is a dictionary of NumPy arrays, numbers and text. Those of a fit are grouped under
+the names of the parts of `Estimates`. Format 2 added types, parts and fields, and each new
+field has a default, so format 1 needs no other migration.
 """
 
 import importlib
@@ -16,7 +17,7 @@ from jaxlm._model.estimates import Absorbed, Constraint, Estimates, Posterior, S
 from jaxlm._model.kinds import Kind
 from jaxlm._runtime import calls
 
-FORMAT = 1
+FORMAT = 2
 
 _PARTS = {
     "design": DesignSolution,
@@ -30,14 +31,19 @@ _PARTS = {
 _TYPES = {
     "linear": ("jaxlm._model.result", "Fit"),
     "nonlinear": ("jaxlm._likelihood.nonlinear", "NonlinearFit"),
+    "compressed": ("jaxlm._model.compressed", "Compressed"),
 }
 
 
-def store(name: str, estimates: Estimates, kind: Kind, **more: Any) -> tuple[Any, ...]:
+def store(
+    name: str, estimates: Estimates | None = None, kind: Kind | None = None, **more: Any
+) -> tuple[Any, ...]:
     """What `__reduce__` returns for the type with this `name`, and `more` of its own."""
-    arrays = jax.tree.map(np.asarray, estimates)._asdict()
-    parts = {key: part._asdict() for key, part in arrays.items() if part}
-    content = {"type": name, "estimates": parts, "kind": kind._asdict(), "more": more}
+    content: dict[str, Any] = {"type": name, "more": more}
+    if estimates and kind:
+        arrays = jax.tree.map(np.asarray, estimates)._asdict()
+        parts = {key: part._asdict() for key, part in arrays.items() if part}
+        content |= {"estimates": parts, "kind": kind._asdict()}
     return restore, (FORMAT, content)
 
 
@@ -48,9 +54,11 @@ def restore(format: int, content: dict[str, Any]) -> Any:
             f"This result was stored by a later jaxlm, in format {format}; this one reads "
             f"up to format {FORMAT}. Upgrade jaxlm to load it."
         )
-    parts = {key: _PARTS[key](**part) for key, part in content["estimates"].items()}
     module, name = _TYPES[content["type"]]
     result = getattr(importlib.import_module(module), name)
+    if "estimates" not in content:
+        return result._restored(**content["more"])
+    parts = {key: _PARTS[key](**part) for key, part in content["estimates"].items()}
     estimates = _as_results(Estimates(**parts))
     return result._restored(estimates, Kind(**content["kind"]), **content["more"])
 

@@ -80,7 +80,7 @@ def single(
         Grid(names, headers, columns),
         *legend,
         "",
-        f"Residual standard error: {sigma} on {table.df_resid} degrees of freedom",
+        f"Residual standard error: {sigma} on {round(float(table.df_resid), 2):.15g} degrees of freedom",
         *notes,
     ]
     if not overall or overall.df_num:

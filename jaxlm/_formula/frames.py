@@ -12,7 +12,7 @@ from jaxlm._formula import values
 from jaxlm._formula.values import Factor
 from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.checks import nearest
-from jaxlm._inputs.columns import Column
+from jaxlm._inputs.columns import MIXED_ZONES, Column
 from jaxlm._inputs.libraries import library_of, read_column
 
 
@@ -101,7 +101,7 @@ class Frame:
             series.to_native() if isinstance(series, nw.Series) else series
         )
         if column.zone is None:
-            return column
+            return _in_zone(column, self.zones[name]) if name in self.zones else column
         return dataclasses.replace(column, zone=self.zones.setdefault(name, column.zone))
 
     def rows(self, names: Iterable[str], positions: np.ndarray) -> dict[str, Any]:
@@ -139,6 +139,15 @@ class Frame:
                 "or drop all but one."
             )
         return column
+
+
+def _in_zone(column: Column, zone: Any) -> Column:
+    """Dates without a time zone, read as the clocks of that `zone` show them."""
+    if column.content != "dates" or zone == MIXED_ZONES:
+        return column
+    levels, codes = column.levels()
+    instants = pd.DatetimeIndex(levels).tz_localize(zone).tz_convert(None)
+    return Column("dates", instants.to_numpy(), codes, zone=zone)
 
 
 def suggest(name: str, names: list[str]) -> str:

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
+import jax
 import numpy as np
 
 from jaxlm._inputs.arrays import ArrayLike, real_array
@@ -83,7 +84,7 @@ def check_not_negative(weights: AnyArray) -> None:
     if is_traced(weights):
         return
     # On its own devices: a sharded array may not all be within this process's reach.
-    with outside_traces():
+    with outside_traces(), jax.transfer_guard("allow"):
         if not (negative := weights < 0).any():
             return
         where = np.unravel_index(int(negative.argmax()), weights.shape)
@@ -104,7 +105,7 @@ def check_choice(name: str, value: object, choices: Sequence[str]) -> None:
     )
 
 
-def nearest(word: str, choices: Iterable[str], likeness: float = 0.72) -> str | None:
+def nearest(word: str, choices: Iterable[str], likeness: float = 0.65) -> str | None:
     """The choice that `word` may be a misspelling of."""
     lowered = {choice.lower(): choice for choice in choices}
     near = difflib.get_close_matches(word.lower(), lowered, 1, likeness)

@@ -79,13 +79,15 @@ def solve_datasets(
 
 @np.errstate(all="ignore")
 def solve_triangles(T: Triangle, intercept: bool = True) -> Solution:
-    batch = T.nobs.shape
-    T = _with_batch(jax.tree.map(np.array, T), len(batch), (math.prod(batch),))
-    T = jax.tree.map(np.ascontiguousarray, T._replace(nobs=T.nobs.astype(np.int64)))
+    batch, T = T.nobs.shape, _for_the_kernel(T)
     if T.p > _NARROW:
         return _with_batch(gram_schmidt.solve(T, intercept), 1, batch)
     out = _empty_solution(T.factor.dtype, len(T.nobs), T.p, T.q)
-    doubtful = np.flatnonzero(running.run(None, T, out, intercept=intercept))
+    doubtful = np.flatnonzero(
+        running.run(
+            None, None, out, earlier=(T, np.arange(len(T.nobs))), intercept=intercept
+        )
+    )
     design, response = out = _completed(out, len(doubtful) > 0)
     for some in _blocks(doubtful, 4 * T.factor[:1].nbytes):
         _put(
@@ -97,6 +99,24 @@ def solve_triangles(T: Triangle, intercept: bool = True) -> Solution:
     if T.nobs.max(initial=0) >= 2**31:
         design = design._replace(nobs=T.nobs)
     return _with_batch((design, response), 1, batch)
+
+
+@np.errstate(all="ignore")
+def solve_after(earlier: Triangle, data: Data) -> Solution:
+    """Of a few rows together with the `earlier` ones, whose batch broadcasts to theirs."""
+    rows, batch, T = Datasets.of(data), data.batch, _for_the_kernel(earlier)
+    which = np.broadcast_to(
+        np.arange(len(T.nobs)).reshape(earlier.nobs.shape), batch
+    ).flatten()
+    out, left = _empty_solution(T.factor.dtype, len(which), T.p, T.q), np.arange(len(which))
+    if T.p <= _NARROW:
+        left = np.flatnonzero(running.run(rows, None, out, earlier=(T, which)))
+    out = _completed(out, len(left) > 0)
+    for some in _blocks(left, 4 * _triangle_bytes(rows)):
+        pairs = zip(T, _reduce_stably(rows.take(some), False), strict=True)
+        both = Triangle._make(np.stack([old[which[some]], new], 1) for old, new in pairs)
+        _put(out, some, solve_triangles(merge(both)))
+    return _with_batch(out, 1, batch)
 
 
 @np.errstate(all="ignore")
@@ -113,6 +133,12 @@ def merge(parts: Triangle) -> Triangle:
         ]
 
     return householder.merge(parts, factor)
+
+
+def _for_the_kernel(T: Triangle) -> Triangle:
+    T = Triangle._make([*map(np.asarray, T[:-1]), np.asarray(T.nobs, np.int64)])
+    T = _with_batch(T, T.nobs.ndim, (T.nobs.size,))
+    return Triangle._make(map(np.ascontiguousarray, T))
 
 
 def _reduce(rows: Datasets, drop: bool) -> Triangle:

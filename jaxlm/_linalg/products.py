@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxlm._linalg import rank
 from jaxlm._linalg.scaled import Scaled
@@ -226,16 +227,25 @@ def _origin(values: Any, roots: Any) -> Any:
     """About the mean of each column, from a few rows. It is exact for a constant one."""
     xp, n = namespace(values), values.shape[-2]
     places = [i * (n - 1) // (_SAMPLE - 1) for i in range(_SAMPLE)]
-    rows = [values[..., i, None, :] for i in places]
+    rows = [_row(values, i) for i in places]
     if roots is None:
         return rows[0] + sum(row - rows[0] for row in rows[1:]) / _SAMPLE
     heaviest = xp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
-    shares = [roots[..., i, None, :] ** 2 for i in places]
+    shares = [_row(roots, i) ** 2 for i in places]
     moved = (
         xp.where(a != 0, (row - heaviest) * a, 0)
         for a, row in zip(shares, rows, strict=True)
     )
     return heaviest + sum(moved) / (1 + sum(shares))
+
+
+def _row(values: Any, i: Any) -> Any:
+    """`i` is symbolic in a program that is exported for any number of rows."""
+    return (
+        values[..., i, None, :]
+        if isinstance(i, int)
+        else lax.dynamic_slice_in_dim(values, i, 1, -2)
+    )
 
 
 def _in_runs(sums: Callable[..., Any], data: Data, *matrices: Any) -> Any:
@@ -275,7 +285,7 @@ def _residual_sums(data: Data, *origins_and_coef: Any) -> tuple[Any, ...]:
     return matmul(residuals, X), row_sum(residuals**2), matmul(residuals, roots)[..., 0]
 
 
-def _sums(data: Data, *origins: Any) -> tuple[Any, ...]:
+def _sums(data: Data, *origins: Any) -> Any:
     """The same for every column, and the sum of the weights."""
     xp, p, q = namespace(data), data.X.shape[-1], data.Y.shape[-1]
     if xp is np or q > p:
@@ -288,16 +298,16 @@ def _sums(data: Data, *origins: Any) -> tuple[Any, ...]:
     parts = _weighted(data, origins)
     if p + q > _FUSED:
         Z = jnp.concatenate(parts, -1)
-        return (matmul(Z.mT, Z),)
+        return matmul(Z.mT, Z)
     columns = [column for part in parts for column in jnp.unstack(part, axis=-1)]
-    return (jnp.stack(dots([*itertools.combinations_with_replacement(columns, 2)]), -1),)
+    return jnp.stack(dots([*itertools.combinations_with_replacement(columns, 2)]), -1)
 
 
-def _unpacked(sums: tuple[Any, ...], p: int, q: int) -> tuple[Any, ...]:
+def _unpacked(sums: Any, p: int, q: int) -> tuple[Any, ...]:
     """The four parts of `_sums`, which may come as one array, to be added at once."""
-    if len(sums) > 1:
+    if isinstance(sums, tuple):
         return sums
-    (gram,), m = sums, p + q + 1
+    gram, m = sums, p + q + 1
     if p + q <= _FUSED:
         places, upper = np.zeros((m, m), int), np.triu_indices(m)
         places[upper] = places.T[upper] = np.arange(len(upper[0]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
-from jax.typing import DTypeLike
 
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import NUMPY_TYPES, namespace, nowhere
@@ -30,7 +30,14 @@ _LARGE = 2048
 def einsum(spec: str, *operands: Any) -> Any:
     """`einsum` at full precision: a GPU would use TF32 for float32."""
     if namespace(*operands) is np:
-        return np.einsum(spec, *operands, optimize=max(a.size for a in operands) > _LARGE)
+        # Only a product of matrices gains from NumPy's planning.
+        left = spec.partition("->")[0]
+        is_product = len(operands) == 2 and all(
+            set(a) - set(b) for a, b in itertools.permutations(left.split(","))
+        )
+        return np.einsum(
+            spec, *operands, optimize=is_product and max(a.size for a in operands) > _LARGE
+        )
     return jnp.einsum(spec, *operands, precision=lax.Precision.HIGHEST)
 
 
@@ -47,14 +54,6 @@ def replace(flags: Any, new: Any, values: Any) -> Any:
     if unchanged and np.broadcast(flags, values).shape == values.shape:
         return values
     return namespace(flags, new, values).where(flags, new, values)
-
-
-def unit_scale(size: Array, dtype: DTypeLike) -> Array:
-    """The power of two, in the range of `dtype`, that takes each `size` to about 1."""
-    info, own = np.finfo(dtype), np.finfo(size.dtype)
-    exponent = jnp.frexp(size)[1].clip(info.minexp + 2, info.maxexp - 2)
-    bits = (own.maxexp - 1 - exponent.astype(f"int{own.bits}")) << own.nmant
-    return lax.bitcast_convert_type(bits, size.dtype)
 
 
 def finite[T](arrays: T) -> T:
@@ -90,11 +89,16 @@ _in_any_member = custom_vmap(anywhere)
 _in_any_member.def_vmap(lambda _, __, flags: (_in_any_member(flags), False))
 
 
+def _is_short(length: Any) -> bool:
+    """A length is symbolic in a program that is exported for any shape."""
+    return isinstance(length, int) and 0 < length <= _SHORT_SUM
+
+
 def total(a: Array, axis: int = 0) -> Array:
     """`a.sum(axis)`. A short sum is written out, so that XLA fuses it."""
     if isinstance(a, np.ndarray):
         return a.sum(axis)
-    if not 0 < a.shape[axis] <= _SHORT_SUM:
+    if not _is_short(a.shape[axis]):
         if jax.typeof(a).sharding.mesh.auto_axes:
             return a.sum(axis)  # The only kind that XLA can split over devices.
         # XLA hands a plain sum to a threaded library, which is slow to start.
@@ -104,6 +108,8 @@ def total(a: Array, axis: int = 0) -> Array:
 
 def peak(a: Array, axis: int) -> Array:
     """The largest absolute value. XLA fuses a pair of reductions, but not a lone one."""
+    if isinstance(a, np.ndarray):
+        return np.maximum(a.max(axis, initial=0), -a.min(axis, initial=0))
     size, zero = jnp.abs(a), np.zeros((), a.dtype)
     return lax.reduce(
         (size, size), (zero, zero), lambda x, y: tuple(map(lax.max, x, y)), [axis]
@@ -116,12 +122,12 @@ def row_sum(a: Float[Any, "*batch m"]) -> Float[Any, "*batch"]:
         # NumPy's own sum is slow to start on each short row.
         short = a.size > _LARGE and a.shape[-1] < 64 and a.dtype.kind == "f"
         return np.einsum("...i->...", a) if short else np.add.reduce(a, -1)
-    return total(a, a.ndim - 1) if 0 < a.shape[-1] <= _SHORT_SUM else a.sum(-1)
+    return total(a, a.ndim - 1) if _is_short(a.shape[-1]) else a.sum(-1)
 
 
 def every(flags: Any) -> Any:
     """`flags.all(-1)`. A short one is written out, so that XLA fuses it."""
-    if isinstance(flags, np.ndarray) or not 0 < flags.shape[-1] <= _SHORT_SUM:
+    if isinstance(flags, np.ndarray) or not _is_short(flags.shape[-1]):
         return flags.all(-1)
     return functools.reduce(jnp.logical_and, jnp.unstack(flags, axis=-1))
 
@@ -152,7 +158,7 @@ def matmul(
         return a @ b
     rank = max(a.ndim, b.ndim)
     a, b = (lax.broadcast_to_rank(jnp.asarray(m), rank) for m in (a, b))
-    if not 0 < a.shape[-1] <= _SHORT_SUM:
+    if not _is_short(a.shape[-1]):
         return einsum("...ij,...jl->...il", a, b)
     pairs = zip(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-2), strict=True)
     return functools.reduce(jnp.add, (u[..., None] * v[..., None, :] for u, v in pairs))

@@ -8,24 +8,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, final
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxlm._distributions import quantiles
 from jaxlm._inputs.arrays import ArrayLike, check_eager, real_array
-from jaxlm._linalg.blocks import even_split
-from jaxlm._linalg.small import einsum
+from jaxlm._linalg.rank import smallest_square
+from jaxlm._linalg.small import peak
 from jaxlm._many import blocks, scanning
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.outcomes import Tabular
 from jaxlm._model.solving import Plan, solve_design
 from jaxlm._runtime import calls, precision
-from jaxlm._runtime.pipeline import overlap, progress
+from jaxlm._runtime.pipeline import progress
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -33,8 +31,6 @@ if TYPE_CHECKING:
 _MOST_RESPONSES = 1024
 _MOST_CANDIDATES = 1024
 _CANDIDATE_BYTES = 32 << 20
-_SURVIVORS_AT_ONCE = 32
-_TESTS_AT_ONCE = 8192
 
 
 @final
@@ -65,7 +61,7 @@ class _Panel(NamedTuple):
     """Some responses, and in float32 what the screen multiplies the candidates by."""
 
     responses: Remainders
-    probes: Float[Array, "q+p n"]
+    probes: Float[np.ndarray, "q+p n"]
 
 
 def scan_hits(
@@ -97,50 +93,44 @@ def scan_hits(
             f"`X` has shape {X.shape}, but needs (n, p). Scan each dataset alone."
         )
     dtype = precision.working_dtype(X, Y, G)
-    (n, m), Y, G = G.shape, np.asarray(Y if Y.ndim == 2 else Y[:, None]), np.asarray(G)
-    _, height = even_split(max(Y.shape[1], 1), _MOST_RESPONSES)
-    _, width = even_split(
-        max(m, 1), min(_CANDIDATE_BYTES // (4 * n + 1) + 8, _MOST_CANDIDATES)
-    )
-    few = min(width, _SURVIVORS_AT_ONCE)
-    log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)), dtype)
-    design, df, least = calls.step(
-        _prepare, dtype, precision.cast(X, dtype), log_limit, plan=Plan(dtype)
-    )
-    panels = {
-        first: calls.step(
-            _panel, dtype, design, _columns(Y, slice(first, first + height), height, dtype)
-        )
-        for first in range(0, Y.shape[1], height)
-    }
+    X, Y, G = calls.to_host((X, Y if Y.ndim == 2 else Y[:, None], G))
+    with np.errstate(all="ignore"):
+        return calls.deliver(_search(*precision.cast((X, Y), dtype), G, limit), dtype)
+
+
+def _search(X: np.ndarray, Y: Any, G: np.ndarray, limit: float) -> Hits:
+    (n, m), dtype = G.shape, X.dtype
+    design = Projection.of(solve_design(X, Plan(dtype)), X)  # pyright: ignore[reportArgumentType]
+    df = np.maximum(n - design.rank - 1, 1).astype(dtype)
+    log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)))
     # Loose, so that rounding in the quantile loses no hit. The p-values then decide.
-    least_t = 0.999 * float(np.asarray(least))
-    cosine = math.sin(math.atan2(least_t, math.sqrt(np.asarray(df))))
+    least_t = (
+        0.999 * float(quantiles.critical_t(log_limit, float(df)))
+        if log_limit < -1e-3
+        else 0
+    )
+    cosine = math.sin(math.atan2(least_t, math.sqrt(df)))
+    panels = {
+        first: _panel(design, Y[:, first : first + _MOST_RESPONSES])
+        for first in range(0, Y.shape[1], _MOST_RESPONSES)
+    }
+    width = min(_CANDIDATE_BYTES // (4 * n + 1) + 8, _MOST_CANDIDATES)
 
-    def step(start: int) -> list[tuple[np.ndarray, ...]]:
-        block, found = G[:, start : start + width], []
-        rough = _columns(block, slice(None), width, np.float32)
-        for first, panel in panels.items():
-            flags = np.asarray(
-                calls.step(_screen, dtype, panel.probes, rough, cosine, q=height)
-            )
-            survivors = np.flatnonzero(flags[: block.shape[1]])
-            for i in range(0, len(survivors), few):
-                some = survivors[i : i + few]
-                columns = _columns(block, some, few, dtype)
-                result = calls.step(
-                    _exact, dtype, design, panel.responses, columns, least_t
-                )
-                near, coef, stderr = map(np.asarray, result)
-                at = np.unravel_index(np.flatnonzero(near), near.shape)
-                found.append((first + at[0], start + some[at[1]], coef[at], stderr[at]))
-        return found
-
-    starts = range(0, m, width)
     found = [(*np.zeros((2, 0), int), *np.zeros((2, 0), dtype))]
-    for some in progress(overlap(step, starts), "scan", len(starts)):
-        found += [blocks.join(some)] if some else []
-    return calls.deliver(_finish(blocks.join(found), np.asarray(df), limit), dtype)
+    for start in progress(starts := range(0, m, width), "scan", len(starts)):
+        block = G[:, start : start + width]
+        rough = block.astype(np.float32)
+        squares = np.einsum("nm,nm->m", rough, rough)
+        for first, panel in panels.items():
+            some = np.flatnonzero(_screen(panel, rough, squares, cosine))
+            if len(some):
+                candidates = design.remove(block[:, some].astype(dtype))  # pyright: ignore[reportArgumentType]
+                result = scanning.pairs(design, panel.responses, candidates)
+                at = np.nonzero(abs(result.coef / result.stderr) >= least_t)
+                found.append(
+                    (first + at[0], start + some[at[1]], result.coef[at], result.stderr[at])
+                )
+    return _finish(blocks.join(found), df, limit)
 
 
 def _read_limit(value: ArrayLike) -> float:
@@ -152,67 +142,35 @@ def _read_limit(value: ArrayLike) -> float:
     return float(limit)
 
 
-def _columns(
-    array: np.ndarray, which: ArrayLike, width: int, dtype: ArrayLike
-) -> np.ndarray:
-    """A copy of some columns, and zeros up to `width`, which give no hits."""
-    some, block = array[:, which], precision.aligned((len(array), width), dtype)
-    with np.errstate(over="ignore"):
-        block[:, : some.shape[1]], block[:, some.shape[1] :] = some, 0
-    return block
-
-
-@partial(jax.jit, static_argnames="plan")
-def _prepare(X: Array, log_limit: Array, plan: Plan) -> tuple[Projection, Array, Array]:
-    """The design, the tests' degrees of freedom, and the least t of a hit."""
-    X = X.astype(plan.dtype)
-    design = Projection.of(solve_design(X, plan), X)
-    df = jnp.maximum(len(X) - design.rank - 1, 1).astype(plan.dtype)
-    f = quantiles.critical_value(log_limit, 1, df)
-    return design, df, jnp.where(log_limit < -1e-3, jnp.sqrt(f.clip(max=1e30)), 0)
-
-
-@jax.jit
-def _panel(design: Projection, Y: Array) -> _Panel:
+def _panel(design: Projection, Y: Any) -> _Panel:
     responses = design.remove(Y)
-    probes = jnp.concatenate([responses.units, design.orthonormal], 1)
-    return _Panel(responses, probes.T.astype(jnp.float32))
+    probes = np.concatenate([responses.units, design.orthonormal], 1)
+    return _Panel(responses, probes.T.astype(np.float32))
 
 
-@partial(jax.jit, static_argnames="q")
-def _screen(probes: Array, G: Array, cosine: float, *, q: int) -> Bool[Array, " m"]:
+def _screen(
+    panel: _Panel, G: np.ndarray, squares: np.ndarray, cosine: float
+) -> Bool[Any, " m"]:
     """Whether a candidate's residual may come within this `cosine` of a response's."""
-    products, squares = einsum("kn,nm->km", probes, G), (G * G).sum(0)
+    products, q = panel.probes @ G, len(panel.responses.length)
     # Rounding grows about as the root of the number of terms. This is many times that.
-    error = (4 * math.sqrt(len(G)) + 16) * float(jnp.finfo(G.dtype).eps)
-    left = squares * (1 - error * (len(probes) - q + 2)) - (products[q:] ** 2).sum(0)
-    bound = cosine * jnp.sqrt(jnp.maximum(left, 0)) - error * jnp.sqrt(squares)
-    return ~(jnp.abs(products[:q]).max(0) < bound)
+    error = (4 * math.sqrt(len(G)) + 16) * float(np.finfo(G.dtype).eps)
+    left = squares * (1 - error * (len(products) - q + 2)) - (products[q:] ** 2).sum(0)
+    bound = cosine * np.sqrt(np.maximum(left, 0)) - error * np.sqrt(squares)
+    # Squares too small for float32 have lost their digits.
+    return ~(peak(products[:q], 0) < bound) | (squares < smallest_square(G.dtype))
 
 
-@jax.jit
-def _exact(
-    design: Projection, responses: Remainders, G: Array, least_t: float
-) -> tuple[Array, Array, Array]:
-    result = scanning.pairs(design, responses, design.remove(G))
-    near = jnp.abs(result.coef / result.stderr) >= least_t
-    return near, result.coef, result.stderr
-
-
-@jax.jit
-def _tests(df: Array, pairs: tuple[Array, Array]) -> list[Array]:
-    return [
-        scanning.t_field(*pairs, df, field=f) for f in ("tvalue", "pvalue", "log_pvalue")
-    ]
-
-
-def _finish(found: Any, df: np.ndarray, limit: float) -> Hits:
+def _finish(found: Any, df: Any, limit: float) -> Hits:
     response, candidate, coef, stderr = found
-    tests = partial(calls.on_host, _tests, df)
-    tvalue, pvalue, log_pvalue = blocks.in_blocks(tests, (coef, stderr), _TESTS_AT_ONCE)
-    kept = np.flatnonzero(
-        np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit
+    tvalue, pvalue, log_pvalue = (
+        scanning.t_field(coef, stderr, df[None], field=name)
+        for name in ("tvalue", "pvalue", "log_pvalue")
     )
+    # A pair that `scan` puts exactly at the limit may be rounded differently here.
+    slack = 1 + 1000 * float(np.finfo(coef.dtype).eps)
+    kept = np.flatnonzero(np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit * slack)
+    pvalue = np.minimum(pvalue, limit)
     order = kept[np.argsort(response[kept], kind="stable")]
     return blocks.take(
         Hits(response, candidate, coef, stderr, tvalue, pvalue, log_pvalue), order

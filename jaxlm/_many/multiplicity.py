@@ -46,18 +46,25 @@ def adjust_pvalues(
     p = real_array("p", p)
     axis, dtype = _read_axis(axis, p.shape), precision.working_dtype(p, others=n)
     tests = None if n is None else _read_tests(n, p, axis)
-    if not is_traced(p) and (bad := (np.asarray(p) < 0) | (np.asarray(p) > 1)).any():
+    if (
+        calls.runs_on_host(p)
+        and (bad := ((known := calls.to_host(p)) < 0) | (known > 1)).any()
+    ):
         raise ValueError(
-            f"`p` holds {np.asarray(p)[bad][0]}, but p-values lie between 0 and 1. If "
+            f"`p` holds {known[bad][0]}, but p-values lie between 0 and 1. If "
             "these are logarithms, pass their `exp`."
         )
-    if is_traced(p, n) or (isinstance(p, Array) and jax.default_backend() != "cpu"):
+    if not calls.runs_on_host(p, n):
         arrays = precision.cast((p, tests), dtype)
         return calls.run_compiled(
             _compiled, dtype, *arrays, method=method, axis=axis, dtype=dtype
         )
     # NumPy sorts ten times as fast as XLA does on a CPU.
-    return calls.deliver(_adjust(np.asarray(p, dtype), tests, method, axis, np), dtype)
+    return calls.deliver(
+        _adjust(calls.to_host(p).astype(dtype, copy=False), tests, method, axis, np),
+        dtype,
+        p,
+    )
 
 
 def _read_axis(axis: Any, shape: tuple[int, ...]) -> int:

@@ -16,17 +16,20 @@ from jax import Array, lax
 from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_entries, check_same_rows
 from jaxlm._inputs.arrays import ArrayLike
+from jaxlm._inputs.labels import number_labels
 from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.blocks import ACCELERATOR_BYTES, CACHE_BYTES, even_split
-from jaxlm._linalg.small import einsum, finite, nonzero, total
+from jaxlm._linalg.small import einsum, finite, matmul, nonzero, row_sum, total
 from jaxlm._many.projection import Projection
+from jaxlm._many.shuffling import Blocks, shuffle
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where
+from jaxlm._model.hypotheses import Hypothesis, joint_test
 from jaxlm._model.outcomes import Tabular
 from jaxlm._model.solving import Plan, solve
 from jaxlm._runtime import calls, control, precision
-from jaxlm._runtime.namespace import is_traced
+from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
 from jaxlm._runtime.pipeline import progress
 
 if TYPE_CHECKING:
@@ -43,44 +46,53 @@ _TIE = 64
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class PermutationTest(Tabular):
-    """Two-sided tests of one contrast, from `permutation_test`.
+    """Two-sided tests of a contrast, or joint tests of several, from `permutation_test`.
 
     Attributes:
-        statistic: Its t value.
+        statistic: Its t value; for a matrix of contrasts, F.
         pvalue: `(1 + draws as extreme) / (1 + draws)`.
         fwer_pvalue: The same, against each draw's most extreme response.
+        null_max: That response's statistic in each draw, without its sign.
     """
 
     statistic: Float[Array, "*batch q"]
     pvalue: Float[Array, "*batch q"]
     fwer_pvalue: Float[Array, "*batch q"]
+    _null_max: Float[Array, "*batch draws"]
+
+    @property
+    def null_max(self) -> Float[Array, "*batch draws"]:
+        return self._null_max
 
 
 class _Null(NamedTuple):
-    """What the draws need. Squared partial correlations stand for t, which they order.
+    """What the draws need. Squared partial correlations stand for t or F, which they order.
 
     Attributes:
         orthonormal: The design.
-        direction: The contrast in its coordinates, at unit length.
+        direction: The contrasts in its coordinates, made orthonormal.
         flips: Whether to flip signs, and not permute.
         residuals: Of the model without the contrast, at unit length; 0 if there is no test.
         least: What a draw must reach to be as extreme as the data.
+        ratio: The ratio of F's degrees of freedom, by which odds of a score become F.
     """
 
     orthonormal: Float[Array, "n p"]
-    direction: Float[Array, " p"]
+    direction: Float[Array, "k p"]
     flips: Bool[Array, ""]
     residuals: Float[Array, "n q"]
     least: Float[Array, " q"]
+    ratio: Float[Array, ""]
 
 
 def permutation_test(
     key: Array,
     X: Float[ArrayLike, "*batch n p"],
     Y: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"],
-    c: Float[ArrayLike, " p"],
+    c: Float[ArrayLike, " p"] | Float[ArrayLike, "k p"],
     *,
     draws: int = 9999,
+    blocks: ArrayLike | None = None,
 ) -> PermutationTest:
     """Test `c @ beta = 0` by permuting the residuals of the model without it.
 
@@ -91,8 +103,10 @@ def permutation_test(
         key: From `jax.random.key`. All responses and datasets share its draws.
         X: The design.
         Y: One response, or `q` of them.
-        c: The contrast.
+        c: The contrast; or several, which are tested jointly by F.
         draws: How many rearrangements. Memory does not grow with `draws * q`.
+        blocks: A label for each row, such as its subject or site. Rows then move only
+            within their block. Signs cannot be flipped by blocks.
 
     Returns:
         For each response, `statistic`, `pvalue`, and `fwer_pvalue`, which controls the
@@ -106,55 +120,90 @@ def permutation_test(
         True
     """
     arguments.check_key(key)
-    check_same_rows(X=X, Y=Y)
+    check_same_rows(X=X, Y=Y, blocks=blocks)
     check_entries("c", c, column_names(X), "`X`")
     X, Y, _ = checks.read_data(X, Y, None)
     c = arguments.read_rows("c", c, X.shape[-1])
     draws = arguments.read_count("draws", draws)
-    if c.size != X.shape[-1] or (not is_traced(c) and not np.any(c)):
-        raise ValueError(f"`c` is {c}, but must be one contrast that is not all 0.")
+    if not c.size or (not is_traced(c) and not np.any(calls.to_host(c))):
+        raise ValueError(f"`c` is {c}, but must be a contrast that is not all 0.")
     if not 0 < draws <= _MOST_DRAWS:
         raise ValueError(
             f"`draws` is {draws}. Pass from 1 to {_MOST_DRAWS:,}, such as 9999."
         )
-    dtype = precision.working_dtype(X, Y, others=(key, c))
-    arrays = precision.cast((X, Y, c.reshape(-1)), dtype)
+    dtype = precision.working_dtype(X, Y, others=(key, c, blocks))
+    arrays = precision.cast((X, Y, c), dtype)
     statistic, null = calls.step(_prepare, dtype, *arrays, plan=Plan(dtype))
+    labels = None if blocks is None else _read_blocks(blocks, X.shape[-2], null.flips)
 
     work = max(Y.size * X.shape[-1], 256 * X.shape[-2], 1)
-    most = draws if is_traced(key, null) else max(int(_WORK_PER_STEP / work), 32)
+    most = draws if is_traced(key, null, labels) else max(int(_WORK_PER_STEP / work), 32)
     steps, size = even_split(draws, most)
-    counts = None
+    counts, highest = None, []
     for step in progress(range(steps), "draws", steps):
         start, end = step * size, min((step + 1) * size, draws)
-        counts = jax.block_until_ready(
-            calls.step(_count, dtype, key, null, counts, start, end, size=size)
+        counts, scores = jax.block_until_ready(
+            calls.step(_count, dtype, key, null, labels, counts, start, end, size=size)
         )
-    return calls.run_compiled(_finish, dtype, statistic, counts, draws)
+        highest.append(scores)
+    arrays = statistic, null, labels, counts, highest
+    return calls.run(_finish, dtype, *arrays, draws=draws, joint=c.ndim == 2)
 
 
-@partial(jax.jit, static_argnames="plan")
+def _read_blocks(blocks: ArrayLike, n: int, flips: Any) -> Any:
+    labels = number_labels("blocks", blocks, (n,))
+    if not is_traced(labels) and (labels < 0).any():
+        raise ValueError(
+            f"`blocks` has no label in row {labels.argmin()}. Give it one, or drop the row."
+        )
+    if not is_traced(flips) and calls.to_host(flips).any():
+        raise ValueError(
+            "`blocks` restricts permutations, but the model without `c` spans no constant, so "
+            "signs are flipped. Add an intercept; to test one, average each block's rows first."
+        )
+    return labels
+
+
 def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
     def one(X: Array, Y: Array) -> tuple[Array, _Null]:
         responses = Y if Y.ndim == 2 else Y[:, None]
         fit = solve(X, responses, None, plan)
-        statistic = Contrasts.of(fit, c[None]).tvalue()[:, 0]
-        fit, X, responses, t = lax.stop_gradient((fit, X, responses, statistic))
-        fit = fit._replace(design=jax.tree.map(lambda a: a[0], fit.design))
-        design = Projection.of(fit, X)
-        Q, direction = design.orthonormal, finite(einsum("p,pi->i", c, fit.design.root))
-        direction /= nonzero(jnp.abs(direction).max(initial=0))
-        direction /= nonzero(jnp.linalg.norm(direction))
-        tested, tie = einsum("np,p->n", Q, direction), _TIE * jnp.finfo(X.dtype).eps
-        # The null model holds a constant if the design does and the contrast ignores it.
-        flips = ~design.ones.any() | (tested.sum() ** 2 > tie * len(X))
-        angle = jnp.arctan(t / jnp.sqrt(fit.df_resid))
-        parts = (
-            design.remove(responses).units * jnp.cos(angle),
-            tested[:, None] * jnp.sin(angle),
+        if c.ndim == 1:
+            statistic = Contrasts.of(fit, c[None]).tvalue()[:, 0]
+        else:
+            statistic = joint_test(fit, c, None, None).statistic
+        xp, (fit, X, responses, known) = (
+            fit.xp,
+            stop_gradient((fit, X, responses, statistic)),
         )
-        least = jnp.maximum(jnp.abs(jnp.sin(angle)) - tie, 0) ** 2
-        null = _Null(Q, direction, flips, *finite((parts[0] + parts[1], least)))
+        fit = fit._replace(design=jax.tree.map(lambda a: a[0], fit.design))
+        hypothesis, design = Hypothesis.of(fit, c), Projection.of(fit, X)
+        hypothesis = hypothesis._replace(axes=hypothesis.axes.repeated())
+        Q, direction, scale = (
+            design.orthonormal,
+            finite(hypothesis.axes.rows),
+            fit.response.scale,
+        )
+        tested, eps = matmul(Q, direction.T), float(np.finfo(X.dtype).eps)
+        # The null model holds a constant if the design does and the contrasts ignore it.
+        flips = ~design.ones.any() | ((tested.sum(0) ** 2).sum() > _TIE * eps * len(X))
+        along = hypothesis.discrepancy(0.0)[0] / scale[:, None]
+        squares = row_sum(along**2)
+        length = xp.where(xp.isnan(known), np.nan, xp.sqrt(squares + fit.response.rss))
+        residuals = design.remove(responses).units * xp.sqrt(fit.response.rss) + matmul(
+            tested, along.T
+        )
+        # Values that were rounded when they were stored can still tie.
+        tie = xp.clip(2 * fit.response.rounding / (scale * length), _TIE * eps, 1e-3)
+        least = xp.maximum(xp.sqrt(squares) / length - tie, 0) ** 2
+        ratio = fit.df_resid / nonzero(hypothesis.df)
+        null = _Null(
+            Q,
+            direction,
+            flips & ~design.failed,
+            *finite((residuals / length, least)),
+            ratio,
+        )
         return statistic.reshape(Y.shape[1:]), null
 
     X, Y, c = (a.astype(plan.dtype) for a in (X, Y, c))
@@ -163,30 +212,37 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
 
 @partial(jax.jit, static_argnames="size")
 def _count(
-    key: Array, null: _Null, counts: Any, start: int, end: int, *, size: int
-) -> Array:
-    """Add the draws from `start` to `end`, at most `size`, to the `counts`."""
-    ranks = [a.ndim - null.flips.ndim for a in null]
-    new = over_batch(
-        lambda *one: _count_one(_Null(*one), key, start, end, size), null, ranks
+    key: Array, null: _Null, labels: Any, counts: Any, start: int, end: int, *, size: int
+) -> tuple[Array, Array]:
+    """Add the draws from `start` to `end`, at most `size`, to the `counts`; and give their highest scores."""
+    ranks, blocks = (
+        [a.ndim - null.flips.ndim for a in null],
+        None if labels is None else Blocks.of(labels),
     )
-    return new if counts is None else counts + new
+
+    def one(*fields: Array) -> tuple[Array, Array]:
+        count = partial(_count_one, _Null(*fields), blocks, key, start, end, size)
+        return lax.platform_dependent(
+            cpu=partial(count, True), default=partial(count, False)
+        )
+
+    new, highest = over_batch(one, null, ranks)
+    return (new if counts is None else counts + new), highest
 
 
 def _count_one(
-    null: _Null, key: Array, start: int, end: int, size: int
-) -> Int[Array, "2 q"]:
-    count = partial(_count_in_blocks, null, key, start, end, size)
-    return lax.platform_dependent(cpu=partial(count, True), default=partial(count, False))
-
-
-def _count_in_blocks(
-    null: _Null, key: Array, start: int, end: int, size: int, on_cpu: bool
-) -> Int[Array, "2 q"]:
-    Q, direction, flips, residuals, least = null
+    null: _Null,
+    blocks: Blocks | None,
+    key: Array,
+    start: int,
+    end: int,
+    size: int,
+    on_cpu: bool,
+) -> tuple[Int[Array, "2 q"], Float[Array, " size"]]:
+    Q, direction, flips, residuals, least, _ = null
     (n, p), q = Q.shape, len(least)
     if not n * p * q:
-        return jnp.zeros((2, q), jnp.int32)
+        return jnp.zeros((2, q), jnp.int32), jnp.zeros(size, Q.dtype)
     budget, eps = (
         (3 * CACHE_BYTES if on_cpu else ACCELERATOR_BYTES) // Q.dtype.itemsize,
         jnp.finfo(Q.dtype).eps,
@@ -199,7 +255,7 @@ def _count_in_blocks(
         order, signs = jax.random.split(jax.random.fold_in(key, draw))
         signs = jnp.where(flips, jax.random.rademacher(signs, (n,), jnp.int8), 1)
         return jnp.where(
-            flips, jnp.arange(n, dtype=jnp.int32), _shuffle(order, n, on_cpu)
+            flips, jnp.arange(n, dtype=jnp.int32), shuffle(order, n, blocks, on_cpu)
         ), signs
 
     def some_draws(counts: Array, round: Array) -> tuple[Array, Array]:
@@ -209,7 +265,7 @@ def _count_in_blocks(
 
         def panel(inputs: tuple[Array, Array]) -> tuple[Array, Array]:
             effects = lax.optimization_barrier(project(inputs[0])).reshape(p, k, width)
-            tested = total(effects * direction[:, None, None]) ** 2
+            tested = sum(total(effects * row[:, None, None]) ** 2 for row in direction)
             left = jnp.maximum(1 - total(effects * effects), 0) + tested
             score = jnp.where((draws < end)[:, None], tested / jnp.maximum(left, eps), -1)
             return (score >= inputs[1]).sum(0, jnp.int32), score.max(1)
@@ -221,7 +277,7 @@ def _count_in_blocks(
         some_draws, jnp.zeros(padded.shape, jnp.int32), jnp.arange(rounds, dtype=np.int32)
     )
     below = jnp.searchsorted(jnp.sort(highest.ravel()), least).astype(jnp.int32)
-    return jnp.stack([counts.ravel()[:q], highest.size - below])
+    return jnp.stack([counts.ravel()[:q], highest.size - below]), highest.ravel()[:size]
 
 
 def _projector(
@@ -241,21 +297,6 @@ def _projector(
     return project
 
 
-def _shuffle(key: Array, n: int, on_cpu: bool) -> Int[Array, " n"]:
-    """On a CPU, Fisher and Yates's swaps are ten times as fast as JAX's sorts."""
-    places = jnp.arange(n, dtype=jnp.int32)
-    if not on_cpu:
-        return jax.random.permutation(key, places)
-    partners = jax.random.randint(key, (n,), 0, places + 1, jnp.int32)
-
-    def swap(i: Array, order: Array) -> Array:
-        j = lax.dynamic_index_in_dim(partners, i, keepdims=False)
-        order = lax.dynamic_update_slice(order, lax.dynamic_slice(order, [j], [1]), [i])
-        return lax.dynamic_update_slice(order, i[None], [j])
-
-    return control.fori_loop(jnp.int32(0), jnp.int32(n), swap, places)
-
-
 def _panels(array: Array, count: int, width: int) -> Array:
     """The last axis, cut into `count` panels on a new first one."""
     padding = [*[(0, 0)] * (array.ndim - 1), (0, count * width - array.shape[-1])]
@@ -264,13 +305,33 @@ def _panels(array: Array, count: int, width: int) -> Array:
     )
 
 
-@jax.jit
-def _finish(statistic: Array, counts: Array, draws: int) -> PermutationTest:
+def _finish(
+    statistic: Any,
+    null: _Null,
+    labels: Any,
+    counts: Any,
+    highest: list[Any],
+    *,
+    draws: int,
+    joint: bool,
+) -> PermutationTest:
+    xp, dtype = namespace(statistic, counts), statistic.dtype
+    divisor = xp.full(counts.shape, draws + 1, dtype)
     # By a constant, XLA would multiply instead, and 10 / 200 might come out above 0.05.
-    shares = (counts + 1).astype(statistic.dtype) / lax.optimization_barrier(
-        jnp.full(counts.shape, draws + 1, statistic.dtype)
+    divisor = divisor if xp is np else lax.optimization_barrier(divisor)
+    # Division is approximate on a GPU.
+    shares = xp.where(
+        counts < draws, xp.minimum((counts + 1).astype(dtype) / divisor, 1), 1
     )
-    pvalues = (a.reshape(statistic.shape) for a in jnp.unstack(shares, axis=-2))
+    unfit = xp.zeros_like(null.flips) if labels is None else null.flips | (labels < 0).any()
+    shares = nan_where(unfit[..., None, None], shares)
+    pvalues = (
+        nan_where(xp.isnan(statistic), a.reshape(statistic.shape))
+        for a in xp.unstack(shares, axis=-2)
+    )
+    scores = xp.concatenate(highest, -1)[..., :draws].clip(0, 1)
+    untested = unfit | ~null.residuals.any((-2, -1))
+    f = nan_where(untested[..., None], scores / (1 - scores) * null.ratio[..., None])
     return PermutationTest(
-        statistic, *(nan_where(jnp.isnan(statistic), a) for a in pvalues)
+        statistic, next(pvalues), next(pvalues), f if joint else xp.sqrt(f)
     )

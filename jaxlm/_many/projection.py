@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxlm._linalg.small import einsum, finite, nonzero, peak, unit_scale
+from jaxlm._linalg.rank import unit_scale
+from jaxlm._linalg.small import einsum, finite, matmul, nonzero, peak, replace
 from jaxlm._linalg.tolerances import exact_tolerance
 from jaxlm._model.estimates import Estimates, sqrt
+from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -53,55 +55,61 @@ class Projection(NamedTuple):
     @classmethod
     def of(cls, fit: Estimates, X: Float[Array, "n p"]) -> "Projection":
         """`fit` has the design `X`, and no batch."""
-        design, X = fit.design, finite(X)
-        root, size = finite(design.root), nonzero(jnp.abs(X).max(0, initial=0))
+        xp, design, X = fit.xp, fit.design, finite(X)
+        root, size = finite(design.root), nonzero(xp.abs(X).max(0, initial=0))
         lengths = sqrt(((X / size) ** 2).sum(0)) * size
-        to_terms = lax.stop_gradient(root * lengths[:, None])
-        failed = jnp.isnan(design.unit_stderr).any()
+        to_terms = stop_gradient(root * lengths[:, None])
+        failed = xp.isnan(design.unit_stderr).any()
 
         def about(ones: Array) -> "Projection":
             centred, mean = _centre(X, ones)
-            rows = einsum("np,pi->ni", centred, root), einsum("p,pi->i", mean, root)
+            rows = matmul(centred, root), einsum("p,pi->i", mean, root)
             return cls(*rows, ones, to_terms, design.rank, failed)
 
-        ones = jnp.ones((len(X), 1), X.dtype)
-        plain = lax.stop_gradient(about(0 * ones))
+        ones = xp.ones((len(X), 1), X.dtype)
+        if xp is np and design.has_constant:
+            return about(ones)
+        plain = stop_gradient(about(0 * ones))
         left = plain.remove(ones)
         spanned = (
             design.has_constant | (left.length <= exact_tolerance(X.dtype) * left.terms)[0]
         )
-        coef = lax.stop_gradient(einsum("pi,ni->p", root, plain.centred))
-        moved = einsum("np,p->n", X - lax.stop_gradient(X), coef)[:, None]
-        return about(jnp.where(spanned, ones + moved, 0))
+        coef = stop_gradient(einsum("pi,ni->p", root, plain.centred))
+        moved = einsum("np,p->n", X - stop_gradient(X), coef)[:, None]
+        return about(xp.where(spanned, ones + moved, 0))
 
     @property
     def orthonormal(self) -> Float[Array, "n p"]:
         return self.centred + self.level
 
     def remove(self, columns: Float[Array, "n k"]) -> Remainders:
-        size = peak(lax.stop_gradient(columns), 0)
-        failed = ~jnp.isfinite(size) | self.failed
+        xp = namespace(self, columns)
+        size = peak(stop_gradient(columns), 0)
+        failed = ~xp.isfinite(size) | self.failed
         # A power of two, which does not round, keeps the squares in range.
-        inverse = unit_scale(jnp.where(failed, 1, size), columns.dtype)
-        left, mean = _centre(jnp.where(failed, 0, columns) * inverse, self.ones)
+        inverse, unit = unit_scale(xp, columns.dtype, replace(failed, 1, size))
+        left, mean = _centre(replace(failed, 0, columns) * inverse, self.ones)
         effects = len(columns) * self.level[:, None] * mean
-        # The second projection removes what the rounding of the first has left.
         for _ in range(2):
-            part = einsum("np,nk->pk", self.centred, left)
-            left, effects = left - einsum("np,pk->nk", self.centred, part), effects + part
-        squares = (left * left).sum(0)
+            part = matmul(self.centred.T, left)
+            left, effects = left - matmul(self.centred, part), effects + part
+            squares = einsum("nk,nk->k", left, left)
+            # Where much has cancelled, a second projection removes the rounding of the first.
+            if nowhere((part * part).sum(0) > squares):
+                break
         whole = sqrt(squares + (effects * effects).sum(0))
-        terms = whole + jnp.abs(einsum("pi,ik->pk", self.to_terms, effects)).sum(0)
+        terms = whole + abs(matmul(self.to_terms, effects)).sum(0)
         length = sqrt(squares)
-        units = left * (1 / nonzero(length))
         return Remainders(
-            units, length / inverse, lax.stop_gradient(terms / inverse), failed
+            left * (1 / nonzero(length)), length * unit, stop_gradient(terms * unit), failed
         )
 
 
 def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:
     """Taking a row away first removes a large mean without rounding."""
-    first = lax.stop_gradient((ones * columns)[:1].sum(0))
-    shifted = columns - ones * first
-    mean = einsum("ni,nk->k", ones, shifted) / nonzero((ones * ones).sum())
-    return shifted - ones * mean, first + mean
+    # On NumPy the `ones` have no derivative, so they are all alike.
+    each = ones[:1] if isinstance(ones, np.ndarray) else ones
+    first = stop_gradient((each[:1] * columns[:1]).sum(0))
+    shifted = columns - each * first
+    mean = matmul(ones.T, shifted)[0] / nonzero((ones * ones).sum())
+    return shifted - each * mean, first + mean

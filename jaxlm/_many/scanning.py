@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-from functools import partial
-from typing import TYPE_CHECKING, final
+from typing import TYPE_CHECKING, Any, final
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
 from jaxlm._display import tables
 from jaxlm._inputs import checks
 from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg.batches import over_batch
-from jaxlm._linalg.small import einsum, nonzero
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.small import matmul, nonzero, replace
 from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_tolerance
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where, sqrt
 from jaxlm._model.solving import Plan, solve_design
 from jaxlm._runtime import calls, control, precision
-from jaxlm._runtime.namespace import AnyArray
+from jaxlm._runtime.namespace import AnyArray, namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Float
@@ -112,54 +112,70 @@ def read(X: ArrayLike, Y: ArrayLike, candidates: ArrayLike) -> tuple[AnyArray, .
     return X, Y, G
 
 
-@partial(jax.jit, static_argnames="field")
 def t_field(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
     """One field of the t tests. An exact fit's coefficient is 0 if it is only rounding."""
-    undefined = jnp.isnan(stderr)
-    coef, stderr = jnp.where(undefined, 0, coef), jnp.where(undefined, 1, stderr)
-    rows = Contrasts(coef, stderr, jnp.zeros((), coef.dtype), undefined, undefined, df)
-    return getattr(rows, field)()
+
+    def some(coef: Array, stderr: Array, df: Array) -> Array:
+        undefined = stderr != stderr
+        coef, stderr = replace(undefined, 0, coef), replace(undefined, 1, stderr)
+        return getattr(Contrasts(coef, stderr, 0.0, undefined, undefined, df), field)()
+
+    return blockwise(
+        some, (coef, stderr, df), coef.shape, coef.dtype.itemsize * (namespace(coef) is np)
+    )
 
 
 def pairs(design: Projection, y: Remainders, g: Remainders) -> Scan:
-    dtype, df = y.units.dtype, len(y.units) - design.rank - 1
+    xp, dtype, df = namespace(y, g), y.units.dtype, len(y.units) - design.rank - 1
     aliased = (g.length <= rank_tolerance(dtype) * g.terms) | (df < 0)
-    cosine = einsum("nq,nm->qm", y.units, jnp.where(aliased, 0, g.units))
-    sine = sqrt(_unexplained(cosine, y.units, g.units))
+    cosine = matmul(y.units.T, replace(aliased, 0, g.units))
     # Rounding, as a share of each response's residual, and what a candidate adds to it.
-    noise = (exact_tolerance(dtype) * y.terms / nonzero(y.length))[:, None]
-    noise = jnp.where(y.length[:, None] == 0, 1, noise)
+    noise = xp.where(y.length == 0, 1, exact_tolerance(dtype) * y.terms / nonzero(y.length))
     carried = exact_tolerance(dtype) * g.terms / nonzero(g.length)
-    exact = sine <= noise + jnp.abs(cosine) * carried
-    ratio = y.length[:, None] * (1 / jnp.where(aliased, 1, g.length))
-    coef = jnp.where(exact & (jnp.abs(cosine) <= noise), 0, cosine * ratio)
-    count = jnp.maximum(df, 1).astype(dtype)
-    stderr = jnp.where(exact, 0, sine * ratio * lax.rsqrt(count))
-    failed = y.failed[:, None] | g.failed
-    untestable = failed | aliased | (df <= 0)
-    return Scan(nan_where(failed, coef), nan_where(untestable, stderr), count[None, None])
+    count, inverse = xp.maximum(df, 1).astype(dtype), 1 / xp.where(aliased, 1, g.length)
+
+    def some(
+        cosine: Array, y_units: Array, length: Array, noise: Array, failed: Array
+    ) -> list[Array]:
+        sine, ratio = sqrt(_unexplained(cosine, y_units.T, g.units)), length * inverse
+        coef, stderr = cosine * ratio, sine * ratio * count**-0.5
+        if not nowhere(sine <= noise + carried.max(initial=0)):
+            exact = sine <= noise + abs(cosine) * carried
+            coef = xp.where(exact & (abs(cosine) <= noise), 0, coef)
+            stderr = xp.where(exact, 0, stderr)
+        coef, stderr = (nan_where(failed, nan_where(g.failed, a)) for a in (coef, stderr))
+        return [coef, nan_where(aliased | (df <= 0), stderr)]
+
+    # XLA fuses these steps. NumPy takes a few responses at a time, which stay in cache.
+    arrays = cosine, y.units.T, *(a[:, None] for a in (y.length, noise, y.failed))
+    cost = cosine.shape[1] * dtype.itemsize * 4 * (xp is np)
+    coef, stderr = blockwise(some, arrays, cosine.shape[:1], cost)
+    return Scan(coef, stderr, xp.reshape(count, (1, 1)))
 
 
 def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) -> Array:
     """`1 - cosine**2`; from the residuals, for a candidate where that would cancel."""
-    rough = (1 - cosine) * (1 + cosine)
+    xp, rough = namespace(cosine), (1 - cosine) * (1 + cosine)
     if not rough.size:
         return rough
-    fixed, cosine, y, g = lax.stop_gradient((rough, cosine, y, g))
+    fixed, cosine, y, g = stop_gradient((rough, cosine, y, g))
     close = fixed.min(0) < 1 / growth_limit(y.dtype)
-    (queue,) = jnp.nonzero(close, size=len(close))
+    queue = np.flatnonzero(close) if xp is np else xp.flatnonzero(close, size=len(close))
 
-    def mend(i: Array, whole: Array) -> Array:
+    def mend(i: Array, whole: Any) -> Array:
         j = queue[i]
         column = g[:, j, None]
         left = y - column * cosine[:, j]
         squares = (left * left).sum(0) - (left * column).sum(0) ** 2
-        return lax.dynamic_update_index_in_dim(whole, squares, j, 1)
+        if xp is not np:
+            return whole.at[:, j].set(squares)
+        whole[:, j] = squares
+        return whole
 
-    return control.fori_loop(0, close.sum(), mend, fixed) + (rough - fixed)
+    mended = control.fori_loop(0, close.sum(), mend, fixed)
+    return mended if xp is np else mended + (rough - fixed)
 
 
-@partial(jax.jit, static_argnames="plan")
 def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
     def one(X: Array, Y: Array, G: Array) -> Scan:
         design = Projection.of(solve_design(X, plan), X)
@@ -168,5 +184,5 @@ def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
         )
         return result if Y.ndim == 2 else jax.tree.map(lambda a: a[0], result)
 
-    arrays = [a.astype(plan.dtype) for a in (X, Y, candidates)]
+    arrays = [a.astype(plan.dtype, copy=False) for a in (X, Y, candidates)]
     return over_batch(one, arrays, (2, Y.ndim - X.ndim + 2, 2))

@@ -129,6 +129,24 @@ class Attributes:
         """The shortest of the least-squares solutions, as the pseudoinverse gives it."""
         return self._statistic(statistics.min_norm_coef)
 
+    @property
+    def prior_sigma(self) -> Float[Array, "*batch"]:
+        """After `moderate`, the standard deviation toward which `sigma` is shrunk."""
+        self._need_prior()
+        return self._statistic(statistics.prior_sigma)
+
+    @property
+    def prior_df(self) -> Float[Array, "*batch"]:
+        """After `moderate`, the degrees of freedom that `prior_sigma` is worth."""
+        self._need_prior()
+        return self._statistic(statistics.prior_df)
+
+    def _need_prior(self) -> None:
+        if getattr(self._estimates.posterior, "prior_df", None) is None:
+            raise AttributeError(
+                "This fit has no prior. Call `jaxlm.moderate` on it first."
+            )
+
     def _statistic(self, formula: Callable[..., Array]) -> Array:
         fit = self._estimates
         return calls.remembered(self, formula.__name__, formula, fit.dtype, fit)

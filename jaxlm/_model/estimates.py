@@ -143,7 +143,7 @@ class Estimates(_Parts):
 
     @_derived
     def saturated(self) -> Bool[Array, "*batch"]:
-        return self.design.nobs <= self.rank
+        return self.design.nobs < self.rank + 1
 
     @property
     def no_sigma(self) -> Bool[Array, "*batch"]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Concatenate
+from typing import TYPE_CHECKING, Any, Concatenate
 
 import numpy as np
 from jax import Array
@@ -46,7 +46,13 @@ def aliased(fit: Estimates) -> Bool[Array, "*batch p"]:
 
 
 def nobs(fit: Estimates) -> Int[Array, "*batch"]:
-    return fit.xp.broadcast_to(fit.design.nobs.astype(int), fit.response.rss.shape)
+    # A discounted count is a float.
+    count = (
+        fit.design.nobs
+        if fit.design.nobs.dtype.kind == "f"
+        else fit.design.nobs.astype(int)
+    )
+    return fit.xp.broadcast_to(count, fit.response.rss.shape)
 
 
 def rank(fit: Estimates) -> Int[Array, "*batch"]:
@@ -54,7 +60,7 @@ def rank(fit: Estimates) -> Int[Array, "*batch"]:
 
 
 def df_resid(fit: Estimates) -> Int[Array, "*batch"]:
-    return nobs(fit) - rank(fit)
+    return (count := nobs(fit)) - rank(fit).astype(count.dtype)
 
 
 @_estimate
@@ -71,6 +77,14 @@ def sigma(fit: Estimates) -> Float[Array, "*batch"]:
 def sigma2_mle(fit: Estimates) -> Float[Array, "*batch"]:
     mean = fit.response.rss / fit.cast(nonzero(fit.design.nobs))
     return nan_where(fit.saturated, mean * fit.response.scale * fit.response.scale)
+
+
+def prior_sigma(fit: Any) -> Float[Array, "*batch"]:
+    return fit.posterior.prior_sigma
+
+
+def prior_df(fit: Any) -> Float[Array, "*batch"]:
+    return fit.posterior.prior_df
 
 
 def stderr(fit: Estimates) -> Float[Array, "*batch p"]:

@@ -36,7 +36,7 @@ class AR1:
     Examples:
         >>> X, y = jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5]
         >>> print(jaxlm.fit(X, y, correlation=jaxlm.AR1(0.5)).coef.round(4))
-        [1.0714 1.2381]
+        [0.9462 1.2581]
     """
 
     rho: ArrayLike

@@ -1,6 +1,6 @@
 """`lax`'s loops and branches, for use on NumPy arrays and inside `shard_map` too.
 
-On NumPy arrays, `while_loop`, `fori_loop` and `cond` are plain Python and compile nothing.
+On NumPy arrays, they are plain Python and compile nothing.
 
 Inside `shard_map`, a value's type says along which mesh axes it varies. A loop's start,
 or a branch that returns a constant, must be given the type of what the other side computes.
@@ -37,6 +37,12 @@ def fori_loop[T](first: Any, end: Any, step: Callable[[Array, T], T], start: T) 
 
 
 def scan[T](step: Callable[[T, Any], tuple[T, Any]], start: T, items: Any) -> tuple[T, Any]:
+    if namespace(start, items) is np:
+        results = []
+        for i in range(len(jax.tree.leaves(items)[0])):
+            start, result = step(start, jax.tree.map(lambda a, i=i: a[i], items))
+            results.append(result)
+        return start, jax.tree.map(lambda *a: np.stack(a), *results)
     if not _is_manual():
         return lax.scan(step, start, items)
     start, _ = _settled(lambda s: step(s, jax.tree.map(lambda a: a[0], items))[0], start)

@@ -14,8 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 from jax import Array, lax
-from jax.core import Tracer
-from jax.extend.core import take_current_trace
+from jax.core import Tracer, eval_context
 
 type AnyArray = Array | np.ndarray
 
@@ -40,7 +39,7 @@ def is_traced(*trees: object) -> bool:
 
 def outside_traces() -> contextlib.AbstractContextManager[Any]:
     """In which concrete arrays give concrete results, even inside the caller's `jit`."""
-    return take_current_trace()
+    return eval_context()
 
 
 def stop_gradient[T](tree: T) -> T:

@@ -102,7 +102,8 @@ def test_dates_count_days_from_1970(data, library, form):
 
     assert_matches(model.fit, expected(data.y[1:], days[1:], data.x[1:]), rtol=1e-7)
     new = {"day": [datetime.date(1970, 1, 3)], "x": 0}
-    assert model.predict(new) == pytest.approx(model.coef.iloc[0] + 2 * model.coef["day"])
+    day = 2 - 9 / 24 * (form == "zoned")
+    assert model.predict(new) == pytest.approx(model.coef.iloc[0] + day * model.coef["day"])
 
 
 def test_decimals_and_jax_arrays_are_numbers(data):
@@ -129,7 +130,7 @@ def test_categories_keep_their_order_and_lose_empty_levels(data, library):
     assert (
         jaxlm.lm("y ~ x + C(g, contr.treatment(3, base = 3))", frame)
         .names[-1]
-        .endswith(")b")
+        .endswith(")1")
     )
 
 

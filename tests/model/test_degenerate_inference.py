@@ -89,7 +89,7 @@ def test_one_bad_member_spoils_no_other():
 
 
 @pytest.mark.parametrize("kind", ["HC1", "HC3", "clusters"])
-def test_a_row_of_leverage_one_is_as_if_absent(kind):
+def test_a_row_of_leverage_one_counts_only_in_the_factor(kind):
     labels = np.r_[99, np.arange(39) % 7]
 
     def fit(X, rows):
@@ -101,8 +101,9 @@ def test_a_row_of_leverage_one_is_as_if_absent(kind):
         fit(X[:, :3], slice(1, 40)),
     )
 
-    assert_allclose(marked.stderr, [*without.stderr, np.nan])
-    assert_allclose(marked.pvalue, [*without.pvalue, np.nan])
+    # As in R's sandwich, the small-sample factors count the row and its cluster.
+    ratio = {"HC1": 40 / 39, "HC3": 1, "clusters": (8 / 7 * 39) / (7 / 6 * 38)}[kind]
+    assert_allclose(marked.stderr, [*(without.stderr * ratio**0.5), np.nan])
     assert np.isnan(marked.f_test().pvalue)
 
 

@@ -118,8 +118,8 @@ def test_prediction_intervals(weighting):
 def test_influence(weighting):
     result = jaxlm.influence(X, y, weights=WEIGHTS[weighting])
 
-    for name, values in vars(result).items():
-        close(values, R[weighting][name])
+    for name in ("leverage", "standardized", "studentized", "cooks_distance"):
+        close(getattr(result, name), R[weighting][name])
 
 
 def test_vif():

@@ -1,4 +1,4 @@
-"""The kernel: from rows or triangles, to triangles or solutions.
+"""The kernel: from triangles, rows or both, to triangles or solutions.
 
 Each lane takes one *item*: a dataset with a panel of its responses. Many responses thus
 fill the lanes as many datasets do. Arrays of results are in C order, and an address of 0
@@ -47,7 +47,7 @@ class Task(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """The data, and each dataset's number of rows. Without these, triangles are read."""
+    """The data, and each dataset's number of rows."""
 
     X: Source
     Y: Source
@@ -59,11 +59,14 @@ def kernel(
     code: Code,
     task: Task,
     rows: Rows,
+    earlier: Triangle,
+    which: Value,
     triangles: Triangle,
     design: DesignSolution,
     response: ResponseSolution,
     doubtful: Value,
 ) -> None:
+    """Each dataset adds its `rows` to the `earlier` triangle that `which` names for it."""
     p, q, m = task.p, task.panel, task.p + task.panel
     depth = task.height + p + 2
     (A, R, factor, M, C, columns, facts, basis, coef, roots, lone, places) = code.scratch(
@@ -103,14 +106,24 @@ def kernel(
             datasets[lane] = item // panels
             firsts[lane] = code.minimum((item - datasets[lane] * panels) * q, task.q - q)
 
+        reducing.clear(code, T, p, m)
+        for lane in code.range(0, code.where(which != 0, code.index(code.lanes), 0)):
+            _move_triangle(
+                code,
+                task,
+                T,
+                earlier,
+                lane,
+                code.array(which)[datasets[lane]],
+                firsts[lane],
+                True,
+            )
         with code.when(rows.lengths != 0):
             _reduce(code, task, rows, block, T, datasets, firsts)
-        with code.when(triangles.factor != 0):
-            for reading in (True, False):
-                with code.when((rows.lengths == 0) == reading):
-                    for lane in code.range(0, code.lanes if reading else count):
-                        item = lane, datasets[lane], firsts[lane]
-                        _move_triangle(code, task, T, triangles, *item, reading)
+        for lane in code.range(0, code.where(triangles.factor != 0, count, 0)):
+            _move_triangle(
+                code, task, T, triangles, lane, datasets[lane], firsts[lane], False
+            )
 
         with code.when(doubtful != 0):
             solving.scale(code, work, T)
@@ -140,7 +153,6 @@ def _reduce(
     lanes, weighted = range(code.lanes), rows.weights.columns != 0
     lengths = [code.array(rows.lengths)[datasets[lane]] for lane in lanes]
     longest = functools.reduce(code.maximum, lengths)
-    reducing.clear(code, T, block.p, block.m)
     for top in code.range(0, longest, task.height):
         block = block._replace(height=code.minimum(longest - top, task.height))
         # One loop over `X`, `Y` and the weights compiles faster than three copies of it.

@@ -80,13 +80,15 @@ def run(
     triangles: Triangle | None,
     solution: Solution | None,
     *,
+    earlier: tuple[Triangle, np.ndarray] | None = None,
     drop: bool = False,
     centre: bool = True,
     intercept: bool = True,
 ) -> np.ndarray:
-    """Fill the `triangles`, the `solution` or both. Without `rows`, read the triangles.
+    """Fill the `triangles`, the `solution` or both.
 
     All these are contiguous, with one batch axis. A field of `None` is not written.
+    `earlier` holds triangles, and the index of the one that each dataset starts from.
 
     Returns:
         Which solutions have a doubtful choice of columns.
@@ -95,9 +97,9 @@ def run(
         (X, Y, _), count = rows.data, len(rows.lengths)
         dtype, p, q, n = X.dtype, X.shape[-1], Y.shape[-1], int(rows.lengths.max(initial=0))
     else:
-        assert triangles is not None
-        dtype, count = triangles.factor.dtype, len(triangles.factor)
-        p, q, n = triangles.p, triangles.q, 0
+        assert earlier is not None
+        T, count = earlier[0], len(earlier[1])
+        dtype, p, q, n = T.factor.dtype, T.p, T.q, 0
     panels = max(-(-q // max(4 * p, 32)), 1)
     panel = -(-q // panels)
     sources = _NO_ROWS
@@ -117,7 +119,15 @@ def run(
     def step(first: int) -> None:
         end = min(first + size, items)
         task = Task(first, end, p, q, panel, _MOST_ROWS, drop, centre, intercept)
-        simd.call(kernel, dtype, task, sources, triangles or _NO_TRIANGLE, *results)
+        simd.call(
+            kernel,
+            dtype,
+            task,
+            sources,
+            *(earlier or (_NO_TRIANGLE, 0)),
+            triangles or _NO_TRIANGLE,
+            *results,
+        )
 
     if items <= size:
         step(0)

@@ -1,0 +1,266 @@
+"""`ridge`: least squares with a penalty, and its exact leave-one-out error."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, final
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxlm._inputs.alignment import check_columns, check_entries, with_index
+from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._linalg import engine
+from jaxlm._linalg.accumulating import Accumulated
+from jaxlm._linalg.blocks import blockwise
+from jaxlm._linalg.grafts import graft
+from jaxlm._linalg.small import finite, if_any, matmul, matvec, nonzero, replace, row_sum
+from jaxlm._linalg.tolerances import growth_limit
+from jaxlm._linalg.triangle import Data, Triangle
+from jaxlm._model import prediction
+from jaxlm._model.estimates import nan_where, with_rank
+from jaxlm._model.job import Job
+from jaxlm._model.solving import Layout, Plan
+from jaxlm._runtime import calls, precision
+from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+@final
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ridge:
+    """Penalised fits, from `ridge`. `*batch` ends with the axis of responses, if any.
+
+    Attributes:
+        coef: 0 for a column without a penalty that depends on earlier ones.
+        rss: The weighted residual sum of squares, without the penalty.
+        df: The effective number of coefficients, which is the sum of the leverages.
+        loo_rss: The same as `rss`, with each row predicted from all the others. It is NaN
+            if a row has leverage 1.
+    """
+
+    coef: Float[Array, "*batch p"]
+    rss: Float[Array, "*batch"]
+    df: Float[Array, "*batch"]
+    loo_rss: Float[Array, "*batch"]
+    _many: bool = dataclasses.field(metadata={"static": True}, repr=False)
+    _columns: tuple[str, ...] = dataclasses.field(metadata={"static": True}, repr=False)
+
+    def predict(self, X: Float[ArrayLike, "*batch m p"]) -> Array:
+        """`X @ coef`, laid out like `y`.
+
+        Examples:
+            >>> fit = jaxlm.ridge(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5], 0.5)
+            >>> print(fit.predict([[1, 4]]).round(4))
+            [5.25]
+        """
+        check_columns("X", X, self._columns, "the fit")
+        rows, dtype = real_array("X", X), self.coef.dtype
+        shape = prediction.prediction_shape(self.coef.shape, self._many, rows.shape)
+        values = calls.run(
+            _predict, dtype, self.coef, precision.cast(rows, dtype), many=self._many
+        )
+        return with_index(values, X) if len(shape) == 1 + self._many else values
+
+
+def ridge(
+    X: Float[ArrayLike, "*batch n p"],
+    y: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"],
+    penalty: float | Float[ArrayLike, " p"],
+    *,
+    weights: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"] | None = None,
+) -> Ridge:
+    """Minimise `rss + sum(penalty * coef**2)`. The columns may far outnumber the rows.
+
+    The columns are not rescaled, so give them like units. To try many penalties, `vmap`
+    over them: the rows are then factored once.
+
+    Args:
+        X: The design.
+        y: The response, or `q` of them.
+        penalty: One for each column; or one number, which spares the first constant
+            column that is not 0.
+        weights: As for `fit`.
+
+    Examples:
+        >>> fit = jaxlm.ridge(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5], 0.5)
+        >>> print(fit.coef.round(4), fit.df.round(4))
+        [1.25 1.  ] 1.9091
+    """
+    job = Job.read(X, y, weights=weights)
+    check_entries("penalty", penalty, job.columns, "`X`")
+    penalty, (X, y, weights) = real_array("penalty", penalty), job.arrays[:3]
+    if penalty.shape not in ((), X.shape[-1:]):
+        raise ValueError(
+            f"`penalty` has shape {penalty.shape}, but `X` has {X.shape[-1]} columns. Pass one "
+            "number, or one for each column; to try several penalties, use `jax.vmap`."
+        )
+    if (
+        not is_traced(penalty)
+        and not (np.isfinite(known := calls.to_host(penalty)) & (known >= 0)).all()
+    ):
+        raise ValueError(f"`penalty` is {penalty}, but must be finite and not negative.")
+    dtype = precision.working_dtype(X, y, weights=weights, others=penalty)
+    arrays = precision.cast((X, y, weights, penalty), dtype)
+    return Ridge(
+        *calls.run(_ridge, dtype, *arrays, plan=Plan(dtype)), y.ndim == X.ndim, job.columns
+    )
+
+
+def _predict(coef: Any, X: Any, *, many: bool) -> Any:
+    return (
+        matmul(X.astype(coef.dtype), coef.mT)
+        if many
+        else matvec(X.astype(coef.dtype), coef)
+    )
+
+
+def _ridge(*arrays: Any, plan: Plan) -> list[Any]:
+    X, y, weights, penalty = (
+        a if a is None else a.astype(plan.dtype, copy=False) for a in arrays
+    )
+    layout, xp = Layout.of(X, y, weights, plan), namespace(arrays)
+    data = layout.data(X, y, weights)
+    (X, Y, weights), (n, p) = data, X.shape[-2:]
+    if weights is not None:
+        X, Y = (replace((weights == 0) & ~xp.isfinite(a), 0, a) for a in (X, Y))
+        data = Data(X, Y, weights)
+    coef, rss, df, loo_rss = (_by_rows if p > n else _by_columns)(data, penalty)
+    results = coef, rss, xp.broadcast_to(df[..., None], rss.shape) + 0 * rss, loo_rss
+    return [
+        a.squeeze(len(data.batch)) if layout.separate or not layout.many else a
+        for a in results
+    ]
+
+
+def _spared(constant: Any, penalty: Any) -> Any:
+    """The penalty of each column, given which are constant and not 0."""
+    first = constant & (constant.cumsum(-1) == 1)
+    return penalty * ~(first & (penalty.ndim == 0))
+
+
+def _by_columns(data: Data, penalty: Any) -> tuple[Any, ...]:
+    """The penalty is one more row for each column, whose weight it is."""
+    (X, Y, weights), xp, (p, q) = (
+        data,
+        namespace(data, penalty),
+        (a.shape[-1] for a in data[:2]),
+    )
+    rows = Accumulated.of(data)
+    T, axes = rows.triangle, X.ndim
+    constant = ((T.spread == 0) & (abs(T.offset) > 0))[..., :p]
+    each = _spared(constant, penalty)
+    prior = (
+        with_rank(xp.eye(p, dtype=X.dtype), axes),
+        with_rank(xp.zeros((p, q), X.dtype), axes),
+    )
+    design, response = rows.plus(Accumulated.of(Data(*prior, each[..., None]))).solve()
+    root, weights = design.root, 1 if weights is None else weights
+
+    def directly(root: Any) -> Any:
+        def some(X: Any, root: Any) -> Any:
+            return row_sum(matmul(X, root[..., 0, :, :]) ** 2)
+
+        return blockwise(
+            some,
+            (X, root[..., None, :, :]),
+            (*data.batch, X.shape[-2]),
+            p * X.dtype.itemsize,
+        )
+
+    if is_traced(penalty) and penalty.ndim == 0 and p:
+        fixed = stop_gradient((X, T, constant, penalty))
+        values, inexact = _by_singular_values(*fixed)
+        values = if_any(inexact, lambda: stop_gradient(directly(root)), lambda: values)
+        unit_leverage = graft(values, row_sum(matmul(X, root) ** 2))
+    else:
+        unit_leverage = directly(root)
+    spare = 1 - weights * unit_leverage[..., None]
+    lone = spare <= growth_limit(X.dtype) * float(np.finfo(X.dtype).eps)
+    squares = weights * (Y - matmul(X, response.coef.mT)) ** 2
+    loo_rss = nan_where(lone.any(-2), (squares / replace(lone, 1, spare) ** 2).sum(-2))
+    df = design.rank.astype(X.dtype) - row_sum(each * design.unit_stderr**2)
+    return response.coef, squares.sum(-2), df, loo_rss
+
+
+def _by_singular_values(
+    X: Any, T: Triangle, constant: Any, penalty: Any
+) -> tuple[Any, Any]:
+    """Leverages at weight 1, and whether they are inexact. Only the last step is for each penalty."""
+    xp, p = namespace(X, penalty), X.shape[-1]
+    centred = constant.any(-1, keepdims=True)
+    mean, weight = finite(T.offset[..., :p]), T.root_weight[..., None]
+    factor = xp.concatenate(
+        [xp.where(centred, 0, mean)[..., None, :], T.factor[..., :p]], -2
+    )
+    _, values, axes = xp.linalg.svd(finite(factor * weight[..., None]), full_matrices=False)
+    rotated = matmul(X - xp.where(centred, mean, 0)[..., None, :], axes.mT)
+    inverse = 1 / nonzero(values**2 + penalty)
+    leverage = xp.einsum("...np,...p->...n", rotated**2, inverse, precision="highest")
+    # Small singular values are known only to a rounding of the largest. A constant column adds a 0.
+    smallest = xp.where(centred[..., 0], values[..., max(p - 2, 0)], values[..., -1])
+    inexact = ~(
+        values[..., 0] ** 2 < growth_limit(X.dtype) ** 2 * (smallest**2 + penalty)
+    ) | (penalty == 0)
+    return leverage + xp.where(centred, 1 / nonzero(weight**2), 0), inexact
+
+
+def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:
+    """For more columns than rows. The penalised columns act as correlated errors.
+
+    Their covariance is `I + X @ inv(penalty) @ X.T`, whose factor comes from the columns
+    taken as rows. The others are then fitted by generalised least squares.
+    """
+    (X, Y, weights), xp, (n, p) = (
+        data.spread_out(),
+        namespace(data, penalty),
+        data.X.shape[-2:],
+    )
+    weights = xp.ones_like(X[..., :1]) if weights is None else weights
+    present, roots = weights != 0, xp.sqrt(nonzero(weights))
+    example = xp.take_along_axis(X, present.argmax(-2, keepdims=True), -2)
+    constant = ((example == X) | ~present).all(-2) & (example[..., 0, :] != 0)
+    each, failed = _spared(constant, penalty), ~xp.isfinite(X).all((-2, -1))
+    X, Y = (xp.where(present, a * roots, 0) for a in (finite(X), Y))
+
+    def inverse(a: Any) -> Any:
+        return xp.where(a == 0, 0, 1 / nonzero(a))
+
+    # One number scales the factor, which then serves every penalty.
+    shares = inverse(
+        _spared(constant, xp.ones_like(penalty)) if penalty.ndim == 0 else each
+    )
+    columns = Accumulated.of(Data(X.mT, X.mT[..., :0], shares[..., None]))
+    if penalty.ndim == 0:
+        columns = columns.reweighted(xp.broadcast_to(inverse(penalty), data.batch))
+    eye = with_rank(xp.eye(n, dtype=X.dtype), X.ndim)
+    root = columns.plus(Accumulated.of(Data(eye, eye[..., :0]))).solve()[0].root
+
+    order = xp.argsort(each != 0, axis=-1, stable=True)[..., None, :n]
+    is_free = xp.take_along_axis(each[..., None, :], order, -1) == 0
+    free = matmul(root.mT, xp.where(is_free, xp.take_along_axis(X, order, -1), 0))
+    design, response = engine.solve(Data(free, matmul(root.mT, Y)))
+    residuals = matmul(root, matmul(root.mT, Y) - matmul(free, response.coef.mT))
+    places = xp.minimum(xp.cumsum(each == 0, -1) - 1, n).clip(0)[..., None, :]
+    padded = xp.concatenate([response.coef, 0 * response.coef[..., :1]], -1)
+    penalised = matmul(residuals.mT, X) * inverse(each)[..., None, :]
+    coef = xp.where(
+        (each == 0)[..., None, :], xp.take_along_axis(padded, places, -1), penalised
+    )
+
+    whole = row_sum(root**2)[..., None]
+    spare = whole - row_sum(matmul(root, matmul(free, design.root)) ** 2)[..., None]
+    lone = spare <= growth_limit(X.dtype) * float(np.finfo(X.dtype).eps) * whole
+    loo_rss = nan_where(lone.any(-2), ((residuals / replace(lone, 1, spare)) ** 2).sum(-2))
+    # Only the first `n` free columns were tried, which is enough if they fit every row.
+    failed = failed | ((each == 0).sum(-1) > n) & (design.rank < present.sum((-2, -1)))
+    if xp is np and (failed & np.isfinite(data.X).all((-2, -1))).any():
+        return _by_columns(data, penalty)
+    results = coef, (residuals**2).sum(-2), n - spare.sum((-2, -1)), loo_rss
+    return tuple(
+        nan_where(failed[(..., *[None] * (a.ndim - failed.ndim))], a) for a in results
+    )
