@@ -66,7 +66,7 @@ def merge(parts: Triangle, factor: Factoring = factor) -> Triangle:
     rows = xp.where(finite, parts.factor * shares[..., None], 0)
     rows = xp.concatenate([means, rows.reshape(*batch, count * height, width)], -2)
     R, spread = factor(rows, parts.p)
-    counts = parts.log_weight.sum(-1), parts.nobs.sum(-1)
+    counts = parts.log_weight.sum(-1), parts.nobs.sum(-1, parts.nobs.dtype)
     return Triangle(R, offset, remainder, spread, parts.grade.max(-2), root_weight, *counts)
 
 

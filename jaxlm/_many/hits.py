@@ -169,7 +169,9 @@ def _finish(found: Any, df: Any, limit: float) -> Hits:
     )
     # A pair that `scan` puts exactly at the limit may be rounded differently here.
     slack = 1 + 1000 * float(np.finfo(coef.dtype).eps)
-    kept = np.flatnonzero(np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit * slack)
+    kept = np.flatnonzero(
+        np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit * slack
+    )
     pvalue = np.minimum(pvalue, limit)
     order = kept[np.argsort(response[kept], kind="stable")]
     return blocks.take(

@@ -215,10 +215,10 @@ def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:
     Their covariance is `I + X @ inv(penalty) @ X.T`, whose factor comes from the columns
     taken as rows. The others are then fitted by generalised least squares.
     """
-    (X, Y, weights), xp, (n, p) = (
+    (X, Y, weights), xp, n = (
         data.spread_out(),
         namespace(data, penalty),
-        data.X.shape[-2:],
+        data.X.shape[-2],
     )
     weights = xp.ones_like(X[..., :1]) if weights is None else weights
     present, roots = weights != 0, xp.sqrt(nonzero(weights))

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -6,6 +7,7 @@ import pytest
 from references import problem
 
 import jaxlm
+from jaxlm._many import shuffling
 
 KEY = jax.random.key(0)
 
@@ -99,3 +101,65 @@ def test_a_response_gets_the_same_draws_alone_as_among_many():
     )
 
     assert alone == among[2]
+
+
+def test_joint_tests_within_blocks_match_enumeration():
+    y = np.array([1.0, 2.5, 4, 3, 3.5, 7, 2, 1, 5.5])
+    level, subject = np.tile(np.arange(3), 3), np.repeat(np.arange(3), 3)
+    X = np.c_[subject[:, None] == np.arange(3), level == 1, level == 2]
+    orders = np.array([*itertools.product(itertools.permutations(range(3)), repeat=3)])
+    every = y[(orders + 3 * np.arange(3)[:, None]).reshape(-1, 9)].T
+    rss = [np.linalg.lstsq(design * 1.0, every)[1] for design in (X[:, :3], X)]
+    f = (rss[0] - rss[1]) / 2 / (rss[1] / 4)
+
+    test = jaxlm.permutation_test(jax.random.key(1), X, y, np.eye(5)[3:], blocks=subject)
+
+    np.testing.assert_allclose(test.statistic, f[0])
+    np.testing.assert_allclose(test.pvalue, (f >= f[0] * (1 - 1e-9)).mean(), atol=0.008)
+    assert (abs(test.null_max[:, None] - f).min(1) < 1e-8).all()
+    assert test.pvalue == (1 + (test.null_max >= f[0] * (1 - 1e-9)).sum()) / 10_000
+    with pytest.raises(ValueError, match="signs are flipped"):
+        jaxlm.permutation_test(jax.random.key(1), np.ones((9, 1)), y, [1], blocks=subject)
+
+
+def test_blocks_keep_the_error_rate_where_their_variances_differ():
+    rng, site = np.random.default_rng(0), np.arange(40) < 10
+    treated = np.where(site, np.arange(40) % 2, np.arange(40) % 15 == 0)
+    Y = rng.normal(size=(40, 2000)) * np.where(site, 10, 1)[:, None]
+    X = np.c_[np.ones(40), site, treated]
+
+    test = jaxlm.permutation_test(
+        jax.random.key(0), X, Y, [0, 0, 1], draws=199, blocks=site
+    )
+
+    assert 0.03 < (test.pvalue <= 0.05).mean() < 0.07
+
+
+def test_stored_values_keep_their_ties():
+    steps = np.array([1, 0, 2, 0, 1, 3, 2, 2, 1, 3])
+    X, key = jaxlm.add_intercept(np.arange(10) < 5), jax.random.key(0)
+
+    exact, rounded = (
+        jaxlm.permutation_test(key, X, y, [0, 1]) for y in (steps, 998.7 + steps / 10)
+    )
+
+    assert rounded.pvalue == exact.pvalue
+
+
+def test_every_device_draws_the_same_permutations():
+    keys, blocks = (
+        jax.random.split(jax.random.key(0), 50),
+        shuffling.Blocks.of(jax.numpy.arange(37) % 3),
+    )
+
+    for within in (None, blocks):
+        in_turn, at_once = (
+            jax.jit(
+                jax.vmap(
+                    functools.partial(shuffling.shuffle, n=37, blocks=within, in_turn=flag)
+                )
+            )(keys)
+            for flag in (True, False)
+        )
+        np.testing.assert_array_equal(in_turn, at_once)
+    assert (in_turn % 3 == np.arange(37) % 3).all()
