@@ -14,13 +14,16 @@ import jax
 import numpy as np
 
 from benchmarks import (
+    cold,
     contenders,
+    dependent,
     formulas,
     inference,
     likelihood,
     many,
     outside,
     problems,
+    research,
     scale,
 )
 from benchmarks.contenders import BARE, LIMITS, OURS, PEERS, Contender, compiled
@@ -137,7 +140,6 @@ def main() -> None:
         "numba": against_numba,
         "options": options_cost,
         "costs": costs,
-        "start": formulas.start,
         "tests": inference.tests,
         "diagnostics": inference.diagnostics,
         "gradients": likelihood.gradients,
@@ -149,6 +151,10 @@ def main() -> None:
         "groups": many.groups,
         "stream": scale.stream,
         "growth": scale.growth,
+        "panels": dependent.panels,
+        "series": dependent.series,
+        "cold": cold.workloads,
+        "research": research.tools,
     }
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))

@@ -1,9 +1,6 @@
 """From a data frame to a coefficient table."""
 
-import subprocess
-import sys
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,29 +19,6 @@ def tables(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
         return
     for n in (1_000, 1_000_000):
         yield {"rows": f"{n:,}", **_race(_frame(n, dtype))}
-
-
-def start(_: list[Shape], __: str) -> Iterator[dict[str, str]]:
-    """Seconds from starting Python to a printed summary."""
-    if not installed("formulaic"):
-        return
-    data = 'pandas.read_csv("examples/data/cars.csv")'
-    programs = {
-        "jaxlm": f'import jaxlm, pandas; print(jaxlm.lm("dist ~ speed", {data}).summary())'
-    }
-    if installed("statsmodels"):
-        programs["statsmodels"] = (
-            'import pandas, statsmodels.formula.api as f; print(f.ols("dist ~ speed", '
-            f"{data}).fit().summary())"
-        )
-    run = partial(subprocess.run, check=True, capture_output=True)
-    times = race(
-        {
-            name: partial(run, [sys.executable, "-c", code])
-            for name, code in programs.items()
-        }
-    )
-    yield {"job": "first summary", **versus(times)}
 
 
 def _frame(n: int, dtype: str) -> Any:

@@ -6,14 +6,19 @@ pyfixest has no current build for Python 3.15, and Numba holds NumPy back.
 import contextlib
 import os
 import pickle
+import shutil
 import subprocess
+import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from benchmarks.contenders import Job
 
 PYTHON = Path(os.environ.get("PEERS_PYTHON", ".venv-peers/bin/python"))
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 _SERVER = Path(__file__).with_name("outside_peers.py")
 
 
@@ -44,3 +49,22 @@ def peer(name: str, *arguments: Any) -> Generator[dict[str, Job]]:
 
         pickle.dump(arguments, requests)
         yield {name: job}
+
+
+def r_seconds(code: str, **data: Any) -> dict[str, float]:
+    """The best of some runs of R's `job()`, which `code` defines; none if R cannot run it.
+
+    Each of the `data` arrives as a vector of doubles, in R's order.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        reads = ""
+        for name, values in data.items():
+            np.asarray(values, float).T.tofile(Path(folder, name))
+            reads += f'{name} <- readBin("{name}", "double", {np.size(values)}); '
+        timing = "best <- Inf; spent <- 0; while (spent < 2) {t <- system.time(job())[[3]]; spent <- spent + t + 0.1; best <- min(best, t)}; cat(best)"
+        if not shutil.which(RSCRIPT):
+            return {}
+        run = subprocess.run(
+            [RSCRIPT, "-e", f"{reads}{code}; {timing}"], capture_output=True, cwd=folder
+        )
+    return {} if run.returncode else {"R": float(run.stdout.split()[-1])}

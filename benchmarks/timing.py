@@ -65,3 +65,20 @@ def installed(module: str) -> Any:
     """A peer's module, or `None`."""
     found = importlib.util.find_spec(module.partition(".")[0])
     return found and importlib.import_module(module)
+
+
+def against_each(job: str, times: dict[str, float]) -> Iterator[dict[str, str]]:
+    """A row for each peer, for jobs that have different peers."""
+    for name, time_ in times.items():
+        if name != "jaxlm":
+            ours = times["jaxlm"]
+            cells = {
+                "speed-up": f"{time_ / ours:.2g}",
+                "jaxlm": f"{1e3 * ours:.3g}",
+                "peer's time": f"{1e3 * time_:.3g}",
+            }
+            yield {
+                "job": job,
+                "peer": name,
+                **{k: f"{float(a):g}" for k, a in cells.items()},
+            }

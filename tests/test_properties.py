@@ -1,6 +1,9 @@
 """Seeded random problems. Shapes are few, as each is compiled; the values vary widely."""
 
 import gc
+import os
+import subprocess
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,3 +127,25 @@ def test_thousands_of_calls_keep_no_memory():
 
     assert after[0] - before[0] < 100_000
     assert after[1] <= before[1]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_fits_on_numpy_and_refuses_to_hang():
+    program = """
+import os, jaxlm, numpy as np
+X = np.random.rand(5000, 40, 3)
+jaxlm.fit(X, X[..., 0]), jaxlm.score([0, 0, 0], 1, X[0], X[0, :, 0])
+if not os.fork():
+    print(jaxlm.fit(X, X[..., 0]).rank[0], flush=True)
+    try:
+        jaxlm.score([0, 0, 0], 1, X[1], X[1, :, 0])
+    except RuntimeError as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    run = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, timeout=60
+    )
+
+    assert run.stdout.startswith("3\nThis process is a fork")

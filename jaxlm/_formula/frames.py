@@ -166,6 +166,8 @@ def pick(column: Any, positions: np.ndarray) -> Any:
         return column[positions]
     if library_of(column) not in ("pandas", None):
         column = nw.from_native(column, series_only=True).to_list()
+    if isinstance(column, np.ndarray):
+        column = column.astype(column.dtype.newbyteorder("="), copy=False)
     return pd.Series(column).take(positions).reset_index(drop=True)
 
 

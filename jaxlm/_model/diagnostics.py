@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
 # From this leverage on, a row's residual is computed from those of the others.
 _HIGH = 0.99
+# Such a row is very heavy if it has this many times the rounding error of all the others.
+_HEAVY = 1e3
 
 
 def influence(
@@ -161,12 +163,24 @@ def _from_other_rows(rows: Residuals) -> tuple[Array, Array, Array]:
     count = min(int(p / _HIGH), n) if xp is not np else (leverage > _HIGH).sum(-1).max()
     highest = xp.argsort(-stop_gradient(leverage))[..., :count, None]
     own = highest == xp.arange(n)
-    hat = xp.where(own, 0, matmul(xp.take_along_axis(Q, highest, -2), Q.mT))
     back, high = own.mT.astype(Q.dtype), leverage > _HIGH
+    low, chosen = xp.where(high[..., None], 0, Q), xp.take_along_axis(Q, highest, -2)
+    hat = matmul(chosen, Q.mT)
+    # A very heavy row of `Q` is a difference of large terms. Where that shows, its row of
+    # the hat matrix is corrected by that matrix being its own square.
+    limit = xp.where(high, 0, rows.rounding).max(-1, keepdims=True)
+    heavy = (
+        high & (rows.rounding > _HEAVY * limit) & (leverage > 1 - xp.sqrt(rows.rounding))
+    )
+    cleared = xp.where(high[..., None, :], 0, hat)
+    cleared = cleared - matmul(matmul(cleared, low), low.mT)
+    among = -matmul(matmul(cleared, cleared.mT), back.mT)
+    hat = xp.where((own & heavy[..., None, :]).any(-1, keepdims=True), cleared + among, hat)
+    hat, limit = xp.where(own, 0, hat), xp.where(heavy, limit, rows.rounding)
     divisor = xp.where(high, leverage, 1)
     spare = matvec(back, row_sum(hat * hat)) / divisor
     values = -matvec(back, matvec(hat, rows.values * roots)) / (divisor * roots)
-    lone = xp.where(high, spare <= rows.rounding**2, rows.lone)
+    lone = xp.where(high, spare <= limit**2, rows.lone)
     spare = xp.where(lone, 1, xp.where(high, spare, rows.spare))
     return xp.where(high, values, rows.values), lone, spare
 

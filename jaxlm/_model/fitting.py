@@ -117,7 +117,7 @@ def add_intercept(
         raise ValueError(f"`x` is the single number {x}. For one row, pass `[x]`.")
     x = x[:, None] if x.ndim == 1 else x
     xp = np if isinstance(x, np.ndarray) else jnp
-    with jax.transfer_guard_host_to_device("allow"):
+    with jax.transfer_guard("allow"):
         X = xp.concatenate([xp.ones((*x.shape[:-1], 1), x.dtype), x], -1)
     return with_intercept_name(X, source)
 

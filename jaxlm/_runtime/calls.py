@@ -6,6 +6,7 @@ host's memory runs on NumPy, and JAX is kept for traces, accelerators and sharde
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -108,6 +109,7 @@ def deliver[T](results: T, dtype: DTypeLike, data: object = None) -> T:
             return _read_only(results)
         leaves, tree = jax.tree.flatten(results)
         return tree.unflatten(map(_read_only, leaves))
+    _check_process()
     arrays = [a for a in jax.tree.leaves(data) if isinstance(a, Array)]
     first = max(arrays, key=lambda a: a.committed, default=None)
     with outside_traces():
@@ -162,6 +164,18 @@ def remembered[T](
     return value
 
 
+def _check_process() -> None:
+    """JAX's threads do not survive a fork, so a child that used them would wait for ever."""
+    if _first_user() != os.getpid():
+        raise RuntimeError(
+            "This process is a fork of one that had used JAX, which would hang here. Start "
+            'workers with `multiprocessing.get_context("spawn")`, or fit a batch instead.'
+        )
+
+
+_first_user = functools.cache(os.getpid)
+
+
 def _is_numpy(args: Any) -> bool:
     for leaf in jax.tree.leaves(args):  # noqa: SIM110 (a generator takes twice as long)
         if not isinstance(leaf, _PLAIN):
@@ -185,6 +199,7 @@ def _read_only(value: Any) -> Any:
 def _compiled(
     function: Callable[..., Any], dtype: DTypeLike, args: Any, options: dict[str, Any]
 ) -> Any:
+    _check_process()
     leaves, tree = jax.tree.flatten(args)
     types = tree, *((np.shape(a), getattr(a, "dtype", None)) for a in leaves)
     program = _program(function, tuple(options.items()), sharding.explicit(leaves), types)
