@@ -43,7 +43,7 @@ def panels(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
                 np.testing.assert_allclose(job(), jobs["jaxlm"](), rtol=1e-4)
             times = race(jobs | peers)
         code = f"d <- data.frame(y, x, z, a = as.integer(a), b = as.integer(b), c = as.integer(c)); job <- function() fixest::feols({formula}, d, vcov = ~a, nthreads = parallel::detectCores())"
-        times |= {"fixest": time for time in outside.r_seconds(code, **columns).values()}
+        times |= outside.r_seconds("fixest", code, **columns)
         yield from against_each(f"{effects.count('+') + 1} absorbed factors", times)
 
 

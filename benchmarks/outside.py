@@ -51,7 +51,7 @@ def peer(name: str, *arguments: Any) -> Generator[dict[str, Job]]:
         yield {name: job}
 
 
-def r_seconds(code: str, **data: Any) -> dict[str, float]:
+def r_seconds(peer: str, code: str, **data: Any) -> dict[str, float]:
     """The best of some runs of R's `job()`, which `code` defines; none if R cannot run it.
 
     Each of the `data` arrives as a vector of doubles, in R's order.
@@ -67,4 +67,4 @@ def r_seconds(code: str, **data: Any) -> dict[str, float]:
         run = subprocess.run(
             [RSCRIPT, "-e", f"{reads}{code}; {timing}"], capture_output=True, cwd=folder
         )
-    return {} if run.returncode else {"R": float(run.stdout.split()[-1])}
+    return {} if run.returncode else {peer: float(run.stdout.split()[-1])}

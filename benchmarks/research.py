@@ -82,5 +82,5 @@ def _step() -> Iterator[dict[str, str]]:
     scope = "~ " + " + ".join(list(frame)[1:])
     times = race({"jaxlm": lambda: jaxlm.step(jaxlm.lm("y ~ 1", frame), scope=scope)})
     yield from against_each(
-        "`step`, 50 terms on 100,000 rows", times | outside.r_seconds(code, X=X, y=y)
+        "`step`, 50 terms on 100,000 rows", times | outside.r_seconds("R", code, X=X, y=y)
     )

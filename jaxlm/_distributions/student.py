@@ -71,7 +71,8 @@ _traced.defjvp(lambda primals, tangents: jax.jvp(_log_tail, primals, tangents))
 def _flattened(t: Array, df: Array) -> Array:
     """XLA vectorises only the last axis, which for a table of coefficients is short."""
     shape = jnp.broadcast_shapes(t.shape, df.shape)
-    if math.prod(shape[:-1]) < _LONG or shape[-1] >= _LONG:
+    rows = math.prod(shape[:-1])
+    if not isinstance(rows, int) or rows < _LONG or shape[-1] >= _LONG:
         return _log_tail(t, df)
     flat = (
         a.reshape(()) if a.size == 1 else jnp.broadcast_to(a, shape).ravel()
