@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlm._linalg import engine, gram_schmidt, host, householder
+from jaxlm._linalg import engine
 from jaxlm._linalg.grafts import graft
 from jaxlm._linalg.small import cholesky, finite, matmul, matvec, nonzero, row_sum
 from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
@@ -79,7 +79,7 @@ class Accumulated(NamedTuple):
     def merged(self) -> Accumulated:
         """One for all those on the last batch axis."""
         parts, axis = stop_gradient(self.triangle), self.triangle.nobs.ndim - 1
-        T = (host.merge if namespace(parts) is np else householder.merge)(parts)
+        T = engine.merge(parts)
         if self.change is None:
             return Accumulated(T)
         moved = self.change.moved(finite(parts.offset - T.offset[..., None, :]))
@@ -137,9 +137,7 @@ class Accumulated(NamedTuple):
 
     def solve(self) -> Solution:
         T, change = stop_gradient(self.triangle), self.change
-        if namespace(self) is np:
-            return host.solve_triangles(T)
-        solution = gram_schmidt.solve(T)
+        solution = engine.solve_triangle(T)
         if change is None or not is_traced(change):
             return solution
         return with_pivoted(

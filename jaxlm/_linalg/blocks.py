@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlm._linalg.grafts import graft
-from jaxlm._runtime import control
+from jaxlm._runtime import control, threads
 from jaxlm._runtime.namespace import namespace
 
 # A temporary of this size stays in a CPU's cache, and its memory is reused. One as large as
@@ -78,13 +78,19 @@ def _on_numpy[T](
     _, size = even_split(length, most)
     leaves, tree = jax.tree.flatten(arguments)
     whole: Any = None
-    for start in range(0, length, size):
+
+    @np.errstate(all="ignore")
+    def block(start: int) -> None:
+        nonlocal whole
         at = (*[slice(None)] * axis, slice(start, start + size))
         part = function(*tree.unflatten(a if a.shape[axis] == 1 else a[at] for a in leaves))
         if whole is None:
             whole = _allocate(np.empty, part, axis, length)
         for target, values in zip(*map(jax.tree.leaves, (whole, part)), strict=True):
             target[at] = values
+
+    block(0)
+    threads.share(block, range(size, length, size))
     return whole
 
 

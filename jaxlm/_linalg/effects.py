@@ -62,12 +62,12 @@ def connected_sets(a: Factor, b: Factor, present: Bool[Any, " n"]) -> Int[Any, "
     """A label for the set of each level of `a`, and then of `b`. Rows connect the levels."""
     size = a.levels + b.levels
     if namespace(a.codes, present) is np:
-        table = scipy.sparse.coo_array(_table(a, b, present.astype(np.float64)))
-        table.eliminate_zeros()
-        graph = scipy.sparse.coo_array(
-            (table.data, (table.row, table.col + a.levels)), (size, size)
-        )
-        return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+        ends = np.stack([a.codes, b.codes + a.levels])
+        ends = ends if present.all() else ends[:, present]
+        # A sample of the rows joins most sets. Only rows that still link two are left to do.
+        sets = _components(ends[:, :: max(ends.shape[1] // (4 * size), 1)], size)
+        ends = sets[ends]
+        return _components(ends[:, ends[0] != ends[1]], size)[sets]
 
     def step(state: tuple[Any, Any]) -> tuple[Any, Any]:
         # Each set joins the lowest one that it touches, and paths to it are halved.
@@ -101,6 +101,13 @@ def solve(
             equations.times, sums, lambda _, sums: equations.solve(sums), symmetric=True
         )
     return [effects[order.index(i)] for i in range(len(order))]
+
+
+def _components(ends: np.ndarray, size: int) -> np.ndarray:
+    graph = scipy.sparse.coo_array(
+        (np.ones(ends.shape[1], bool), tuple(ends)), (size, size)
+    )
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def _table(a: Factor, b: Factor, weights: Any) -> Any:

@@ -60,8 +60,11 @@ def solve(
     triangle = reduce(data, drop)
     if row_axes:
         parts = lax.all_gather(triangle, row_axes, axis=len(data.batch), to="invarying")
-        triangle = householder.merge(parts)
-    solution = gram_schmidt.solve(triangle, intercept, stop_gradient(noise))
+        triangle = merge(parts)
+    if noise is None and intercept:
+        solution = solve_triangle(triangle)
+    else:
+        solution = gram_schmidt.solve(triangle, intercept, stop_gradient(noise))
     if on_host:
         return solution
     both = solution, pivoted(solution)
@@ -77,13 +80,41 @@ def reduce(data: Data, drop: bool = False) -> Triangle:
     )
 
 
+def merge(parts: Triangle) -> Triangle:
+    """One triangle for all those on the last batch axis. It has no derivatives."""
+    if namespace(parts) is np:
+        return host.merge(parts)
+    return Triangle(
+        *_bind(lax.stop_gradient(parts), False, False, range(len(Triangle._fields)))
+    )
+
+
+def solve_triangle(triangle: Triangle) -> Solution:
+    """The solution of each. It has no derivatives."""
+    if namespace(triangle) is np:
+        return host.solve_triangles(triangle)
+    parts = jax.tree.map(lambda a: jnp.expand_dims(a, triangle.nobs.ndim), triangle)
+    return _solution(_bind(lax.stop_gradient(parts), False, True, range(_SOLUTION_FIELDS)))
+
+
+def _are_triangles(arrays: Sequence[Any]) -> bool:
+    """The primitive takes rows; or else triangles, to be merged, or to be solved if there is one."""
+    return len(arrays) == len(Triangle._fields)
+
+
+def _only(parts: Triangle) -> Triangle:
+    return Triangle._make(a.squeeze(parts.nobs.ndim - 1) for a in parts)
+
+
 def _solution(fields: Sequence[Any]) -> Solution:
     return DesignSolution(*fields[:_DESIGN_FIELDS]), ResponseSolution(
         *fields[_DESIGN_FIELDS:]
     )
 
 
-def _bind(data: Data, drop: bool, solving: bool, wanted: Sequence[int]) -> list[Array]:
+def _bind(
+    data: Data | Triangle, drop: bool, solving: bool, wanted: Sequence[int]
+) -> list[Array]:
     """The `wanted` fields of the solution if `solving`, or else of the triangle."""
     arrays = jax.tree.leaves(data)
     arrays = control.varying_like(arrays, arrays)
@@ -92,8 +123,11 @@ def _bind(data: Data, drop: bool, solving: bool, wanted: Sequence[int]) -> list[
 
 def _types(*arrays: Any, solving: bool, wanted: tuple[int, ...], **_: Any) -> list[Any]:
     X, Y, *_others = arrays
-    batch = jnp.broadcast_shapes(*(a.shape[:-2] for a in arrays))
-    p, q = X.shape[-1], Y.shape[-1]
+    if _are_triangles(arrays):
+        batch, p, q = X.shape[:-3], Triangle(*arrays).p, Triangle(*arrays).q
+    else:
+        batch = jnp.broadcast_shapes(*(a.shape[:-2] for a in arrays))
+        p, q = X.shape[-1], Y.shape[-1]
     if solving:
         design, response = layout(X.dtype, p, q)
         fields = design + response
@@ -114,7 +148,11 @@ def _types(*arrays: Any, solving: bool, wanted: tuple[int, ...], **_: Any) -> li
 
 @standard_promotion()
 def _in_plain_jax(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> list[Array]:
-    results = (portable.solve if solving else portable.reduce)(Data(*arrays), drop)
+    if _are_triangles(arrays):
+        parts = Triangle(*arrays)
+        results = gram_schmidt.solve(_only(parts)) if solving else householder.merge(parts)
+    else:
+        results = (portable.solve if solving else portable.reduce)(Data(*arrays), drop)
     fields, types = (
         jax.tree.leaves(results),
         _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted),
@@ -124,17 +162,21 @@ def _in_plain_jax(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> lis
 
 def _on_the_host(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> list[Array]:
     def fill(_: object, results: Any, *buffers: Any) -> None:
-        data = Data(*map(np.asarray, buffers))
+        given = list(map(np.asarray, buffers))
         out = dict(zip(wanted, map(np.asarray, results), strict=True))
-        with np.errstate(all="ignore"):
-            if solving:
-                host.solve(
-                    data, drop, out=_solution([*map(out.get, range(_SOLUTION_FIELDS))])
-                )
-            else:
-                triangle = host.reduce(data, drop)
-                for i, array in out.items():
-                    array[...] = triangle[i]
+        if _are_triangles(given):
+            parts = Triangle(*given)
+            found = host.solve_triangles(_only(parts)) if solving else host.merge(parts)
+        elif solving:
+            host.solve(
+                Data(*given), drop, _solution([*map(out.get, range(_SOLUTION_FIELDS))])
+            )
+            return
+        else:
+            found = host.reduce(Data(*given), drop)
+        fields = jax.tree.leaves(found)
+        for i, array in out.items():
+            array[...] = fields[i]
 
     types = _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted)
     shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in types]
@@ -160,7 +202,16 @@ def _batch(
     arrays: Sequence[Array], axes: Sequence[Any], drop: bool, solving: bool, wanted: Any
 ) -> tuple[list[Array], list[Any]]:
     """A mapped axis becomes one more batch axis, or else more responses to one design."""
-    pairs = zip(arrays, axes, strict=True)
+    pairs = list(zip(arrays, axes, strict=True))
+    if _are_triangles(arrays):
+        size = next(a.shape[axis] for a, axis in pairs if axis is not None)
+        parts = (
+            jnp.broadcast_to(a, (size, *a.shape))
+            if axis is None
+            else jnp.moveaxis(a, axis, 0)
+            for a, axis in pairs
+        )
+        return _bind(Triangle(*parts), drop, solving, wanted), [0] * len(wanted)
     if drop or not solving or any(axis is not None for axis in axes[::2]):
         data = Data(
             *(a[None] if axis is None else jnp.moveaxis(a, axis, 0) for a, axis in pairs)

@@ -22,6 +22,7 @@ from jaxlm._linalg.solution import (
     with_pivoted,
 )
 from jaxlm._linalg.triangle import Data, Triangle
+from jaxlm._runtime import threads
 from jaxlm._runtime.precision import aligned
 
 # Up to this many columns the kernel is faster than matrix products, for a dataset in strips
@@ -132,7 +133,21 @@ def merge(parts: Triangle) -> Triangle:
             ..., None
         ]
 
-    return householder.merge(parts, factor)
+    # NumPy's loops are fast only along a long axis, so the batch is made the adjacent one.
+    flat = _with_batch(parts, parts.nobs.ndim - 1, (math.prod(parts.nobs.shape[:-1]),))
+    out = _empty_triangle(parts.factor.dtype, len(flat.nobs), parts.p, parts.q)
+
+    @np.errstate(all="ignore")
+    def some(start: int) -> None:
+        at = slice(start, start + size)
+        block = Triangle._make(
+            np.asarray(a[at], order="F" if parts.p < 12 else "C") for a in flat
+        )
+        _put(out, at, householder.merge(block, factor))
+
+    size = max(_BLOCK_BYTES // 4 // max(flat.factor[:1].nbytes, 1), 1)
+    threads.share(some, range(0, len(flat.nobs), size))
+    return _with_batch(out, 1, parts.nobs.shape[:-1])
 
 
 def _for_the_kernel(T: Triangle) -> Triangle:
@@ -142,7 +157,7 @@ def _for_the_kernel(T: Triangle) -> Triangle:
 
 
 def _reduce(rows: Datasets, drop: bool) -> Triangle:
-    out, every = _empty_triangle(rows), np.ones(len(rows.lengths), bool)
+    out, every = _empty_triangle(*rows.sizes), np.ones(len(rows.lengths), bool)
     hard = _quickly(rows, every, lambda data: products.reduce(data, drop), out)
     _put(out, hard, _reduce_stably(rows.take(hard), drop))
     return out
@@ -150,7 +165,7 @@ def _reduce(rows: Datasets, drop: bool) -> Triangle:
 
 def _reduce_stably(rows: Datasets, drop: bool) -> Triangle:
     """A long dataset is cut into strips, whose number depends on its own shape alone."""
-    p, out = rows.data.X.shape[-1], _empty_triangle(rows)
+    p, out = rows.data.X.shape[-1], _empty_triangle(*rows.sizes)
     needed = np.maximum(-(-rows.lengths // max(_STRIP, 24 * p)), 1)
     # A power of two from 8 on fills the lanes.
     strips = np.where(needed > 1, np.maximum(1 << np.frexp(needed - 1)[1], 8), 1)
@@ -178,13 +193,13 @@ def _merge_in_levels(parts: Triangle, count: int) -> Triangle:
 
 
 def _by_kernel(rows: Datasets, drop: bool, centre: bool = True) -> Triangle:
-    out = _empty_triangle(rows)
+    out = _empty_triangle(*rows.sizes)
     running.run(rows, out, None, drop=drop, centre=centre)
     return out
 
 
 def _by_lapack(rows: Datasets, drop: bool) -> Triangle:
-    out = _empty_triangle(rows)
+    out = _empty_triangle(*rows.sizes)
     for i, length in enumerate(rows.lengths):
         # LAPACK's long sums would round float32 by more than the rank rule allows for.
         data = jax.tree.map(lambda a: a.astype(np.float64, copy=False), rows.view(i))
@@ -216,10 +231,8 @@ def _triangle_bytes(rows: Datasets) -> int:
     return (X.shape[-1] + 5) * (X.shape[-1] + Y.shape[-1]) * X.itemsize
 
 
-def _empty_triangle(rows: Datasets) -> Triangle:
-    (X, Y, _), count = rows.data, len(rows.lengths)
-    shapes = Triangle.shapes(X.shape[-1], Y.shape[-1])[:-1]
-    floats = (np.empty((count, *shape), X.dtype) for shape in shapes)
+def _empty_triangle(dtype: np.dtype, count: int, p: int, q: int) -> Triangle:
+    floats = (np.empty((count, *shape), dtype) for shape in Triangle.shapes(p, q)[:-1])
     return Triangle._make([*floats, np.empty(count, np.int64)])
 
 

@@ -4,6 +4,7 @@ It is accurate for any design. The factorisation starts below a square of zeros,
 makes it modified Gram-Schmidt: very unequal weights then cost no digits.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,7 +67,10 @@ def merge(parts: Triangle, factor: Factoring = factor) -> Triangle:
     rows = xp.where(finite, parts.factor * shares[..., None], 0)
     rows = xp.concatenate([means, rows.reshape(*batch, count * height, width)], -2)
     R, spread = factor(rows, parts.p)
-    counts = parts.log_weight.sum(-1), parts.nobs.sum(-1, parts.nobs.dtype)
+    counts = (
+        _total(parts.log_weight[..., None])[..., 0, 0],
+        parts.nobs.sum(-1, parts.nobs.dtype),
+    )
     return Triangle(R, offset, remainder, spread, parts.grade.max(-2), root_weight, *counts)
 
 
@@ -81,18 +85,27 @@ def _centre(values: Any, remainders: Any, roots: Any) -> tuple[Any, ...]:
     """
     xp = namespace(values)
     inverse, unit = rank.unit_scale(xp, roots.dtype, roots.max(-2, keepdims=True))
-    total = xp.sqrt(((roots * inverse) ** 2).sum(-2, keepdims=True))
+    total = xp.sqrt(_total((roots * inverse) ** 2))
     total = xp.where(total < np.inf, total, np.nan)
     shares = roots * inverse / nonzero(total)
     origin = xp.take_along_axis(values, roots.argmax(-2, keepdims=True), -2)
     differences = (values - origin) + remainders
-    mean = (differences * shares * shares).sum(-2, keepdims=True)
+    mean = _total(differences * shares * shares)
     # The second sum corrects the rounding of the first, which would hide a dependence.
     differences = differences - mean
-    rest = (differences * shares * shares).sum(-2, keepdims=True)
+    rest = _total(differences * shares * shares)
     finite = xp.isfinite(rest)
     rows = xp.where(finite, (differences - rest) * shares, 0)
     offset, remainder = two_sum(origin[..., 0, :], mean[..., 0, :])
     offset, remainder = two_sum(offset, remainder + rest[..., 0, :])
     offset = xp.where(finite[..., 0, :], offset, np.nan)
     return rows, shares, offset, remainder, (total * unit)[..., 0, 0]
+
+
+def _total(rows: Any) -> Any:
+    """The sum of the rows. NumPy adds a few in order, so that no layout changes the rounding."""
+    if isinstance(rows, np.ndarray) and rows.shape[-2] <= 16:
+        return functools.reduce(
+            np.add, (rows[..., i, None, :] for i in range(rows.shape[-2]))
+        )
+    return rows.sum(-2, keepdims=True)

@@ -11,7 +11,7 @@ from jaxlm._linalg import effects, engine
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.effects import Factor
 from jaxlm._linalg.segments import count_by
-from jaxlm._linalg.small import einsum, nonzero, replace
+from jaxlm._linalg.small import matvec, nonzero, replace
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.tolerances import rank_tolerance
 from jaxlm._linalg.triangle import Data
@@ -92,20 +92,20 @@ def _remove_effects(factors: Sequence[Factor], values: Any, given: Any) -> tuple
     if xp is np:
         values, weights = (a.astype(np.float64, copy=False) for a in (values, weights))
     values = replace(~present[:, None], 0, values)
-    failed = ~xp.isfinite(stop_gradient(values).sum(0))
+    failed = ~xp.isfinite(matvec(stop_gradient(values).T, xp.ones_like(weights)))
     values = replace(failed, 0, values)
     # Taking a row away first removes a large mean without rounding.
     origin = stop_gradient(values[weights.argmax()]) if len(values) else values.sum(0)
     left, share = values - origin, weights / nonzero(weights.sum())
-    square = einsum("n,nk,nk->k", share, left, left)
-    variance = square - einsum("n,nk->k", share, left) ** 2
+    square = matvec((left * left).T, share)
+    variance = square - matvec(left.T, share) ** 2
     size = xp.sqrt(stop_gradient(square))
 
     for factor, own in zip(factors, effects.solve(factors, weights, left), strict=True):
         left = left - own.take(factor.codes, 0)
     noise = effects.accuracy(left.dtype, len(factors)) * size
     noise = noise + rank_tolerance(dtype) * xp.hypot(size, origin)
-    spanned = stop_gradient(einsum("n,nk,nk->k", share, left, left)) <= noise * noise
+    spanned = stop_gradient(matvec((left * left).T, share)) <= noise * noise
     left = replace(failed, np.nan, replace(spanned, 0, left))
     norm = xp.sqrt(nonzero(variance) * weights.sum()) * (variance != 0)
     weights = xp.where(usable, weights, np.nan)

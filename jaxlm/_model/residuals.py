@@ -47,7 +47,8 @@ class Residuals(NamedTuple):
         reach = stop_gradient(matvec(abs(X), design.unit_stderr))
         unusable = ~xp.isfinite(reach * reach)
         X, reach = replace(unusable[..., None], 0, X), replace(unusable, 0, reach)
-        gaps = ~xp.isfinite((y / scale) ** 2)
+        y = np.ascontiguousarray(y) if xp is np else y
+        gaps = ~(abs(y) < scale * float(np.finfo(y.dtype).max) ** 0.5)
         weights = xp.ones_like(reach) if weights is None else weights
         weights = replace(unusable | ~((weights >= 0) & (weights < np.inf)), 0, weights)
         if xp is not np or gaps.any():

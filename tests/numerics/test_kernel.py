@@ -20,7 +20,7 @@ from references import problem
 
 import jaxlm
 from jaxlm._linalg import gram_schmidt, host, householder, products
-from jaxlm._linalg.lanes import simd
+from jaxlm._linalg.lanes import running, simd
 from jaxlm._linalg.triangle import Data
 from jaxlm._runtime import threads
 
@@ -30,6 +30,13 @@ X86 = {
     "AVX2": simd.Target("x86_64-unknown-linux-gnu", "haswell", "", 32),
     "baseline": simd.Target("x86_64-unknown-linux-gnu", "x86-64", "", 16),
 }
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _optimised():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "_WORTH_OPTIMISING", -1)
+        yield
 
 
 def unaligned(a):
@@ -130,6 +137,16 @@ def test_an_answer_depends_on_neither_neighbours_nor_layout(case):
         jax.tree.map(np.testing.assert_array_equal, together, alone)
 
 
+@seeded
+@given(problems())
+def test_optimising_changes_no_bit(case):
+    expected = host.solve(*case)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(running, "_WORTH_OPTIMISING", np.inf)
+        jax.tree.map(np.testing.assert_array_equal, host.solve(*case), expected)
+
+
 @pytest.mark.parametrize("shape", [(3000, 40, 5), (1, 300_000, 7)])
 def test_an_answer_does_not_depend_on_the_threads(monkeypatch, shape):
     X, y = problem(shape[:1], *shape[1:])
@@ -228,8 +245,8 @@ def test_older_processors(name, case):
 def test_compiles_for_arm(monkeypatch, dtype):
     arm, texts = simd.Target("aarch64-unknown-linux-gnu", "neoverse-n1", "", 16), []
 
-    def compile_only(function, dtype, *arguments):
-        module, machine = simd.assemble(function, dtype, arm, arguments)
+    def compile_only(function, dtype, _, *arguments):
+        module, machine = simd.assemble(function, dtype, arm, True, arguments)
         texts.append(machine.emit_assembly(module))
 
     monkeypatch.setattr(simd, "call", compile_only)

@@ -1,6 +1,7 @@
 """Running the kernel on NumPy arrays, where they lie, with all the process's cores."""
 
 import math
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ _MOST_ROWS = 100
 # A thread's turn is worth starting at the first of these counts of operations. At the
 # second it takes some hundredths of a second, so Ctrl-C is soon heard.
 _SHORT_TURN, _LONG_TURN = 3_000_000, 500_000_000
+# Optimising takes half a second, which pays only once a process has this much work.
+# Smaller jobs than the second do not count, since Python takes most of their time.
+_WORTH_OPTIMISING, _NOTICEABLE = 50_000_000, 2_000_000
+_work_so_far = Counter[np.dtype]()
 _NO_SOURCE = Source(0, 0, 0, 0)
 _NO_ROWS = Rows(_NO_SOURCE, _NO_SOURCE, _NO_SOURCE, 0)
 _NO_TRIANGLE: Any = Triangle._make([0] * len(Triangle._fields))
@@ -49,6 +54,12 @@ class Datasets(NamedTuple):
                     table = (table[:, None] + steps).ravel()
                 addresses.append(table)
         return cls(data, addresses, np.full(math.prod(batch), data.X.shape[-2], np.int64))
+
+    @property
+    def sizes(self) -> tuple[np.dtype, int, int, int]:
+        """The type of float, and the numbers of datasets, columns and responses."""
+        X, Y, _ = self.data
+        return X.dtype, len(self.lengths), X.shape[-1], Y.shape[-1]
 
     def view(self, i: int) -> Data:
         """One dataset's own rows, without a copy."""
@@ -116,12 +127,17 @@ def run(
     lanes = simd.host().vector_bytes // dtype.itemsize
     size = (turn // (max(work, 1) * lanes) + 1) * lanes
 
+    if (total := work * (items + lanes)) > _NOTICEABLE:
+        _work_so_far[dtype] += total
+    optimised = _work_so_far[dtype] > _WORTH_OPTIMISING
+
     def step(first: int) -> None:
         end = min(first + size, items)
         task = Task(first, end, p, q, panel, _MOST_ROWS, drop, centre, intercept)
         simd.call(
             kernel,
             dtype,
+            optimised,
             task,
             sources,
             *(earlier or (_NO_TRIANGLE, 0)),

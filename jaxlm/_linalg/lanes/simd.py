@@ -42,10 +42,22 @@ def host() -> Target:
 def _operator(on_integers: str, on_floats: str = "", reflected: bool = False) -> Any:
     def apply(self: "Value", other: Any) -> "Value":
         a, b = self.code.alike(self, other)[:: -1 if reflected else 1]
-        if _is_float(a):
-            # This flag lets a product and a sum become one instruction.
-            return Value(self.code, getattr(self.code, on_floats)(a, b, flags=["contract"]))
-        return Value(self.code, getattr(self.code, on_integers)(a, b))
+        code = self.code
+        if not _is_float(a):
+            return Value(code, getattr(code, on_integers)(a, b))
+        left, right = (
+            getattr(v, "factors", None) for v in (self, other)[:: -1 if reflected else 1]
+        )
+        # A product and a sum are fused here, and not as LLVM sees fit, so that the results
+        # do not depend on how far it optimises.
+        if on_floats in ("fadd", "fsub") and (left or right):
+            (x, y), z = (right, a) if right else (left, b)  # pyright: ignore[reportGeneralTypeIssues]
+            if on_floats == "fsub":
+                x, z = (code.fneg(x), z) if right else (x, code.fneg(z))
+            return code.intrinsic("fmuladd", *(Value(code, raw) for raw in (x, y, z)))
+        result = Value(code, getattr(code, on_floats)(a, b))
+        result.factors = (a, b) if on_floats == "fmul" else None
+        return result
 
     return apply
 
@@ -66,6 +78,8 @@ def _is_float(raw: Any) -> bool:
 
 class Value:
     """A number, or a number in each lane, with NumPy's operators."""
+
+    factors: tuple[Any, Any] | None = None
 
     def __init__(self, code: "Code", raw: Any) -> None:
         self.code, self._raw = code, raw
@@ -237,12 +251,15 @@ class Code(ir.IRBuilder):
     def any(self, flags: Value) -> Value:
         return Value(self, self.bitcast(flags.raw, ir.IntType(self.lanes))) != 0
 
-    def intrinsic(self, name: str, value: Value) -> Value:
-        raw, name = value.raw, f"llvm.{name}.v{self.lanes}f{8 * self.dtype.itemsize}"
-        function = self.module.globals.get(name) or ir.Function(
-            self.module, ir.FunctionType(raw.type, [raw.type]), name
+    def intrinsic(self, name: str, *values: Value) -> Value:
+        raws, name = (
+            [a.raw for a in values],
+            f"llvm.{name}.v{self.lanes}f{8 * self.dtype.itemsize}",
         )
-        return Value(self, self.call(function, [raw]))
+        function = self.module.globals.get(name) or ir.Function(
+            self.module, ir.FunctionType(raws[0].type, [a.type for a in raws]), name
+        )
+        return Value(self, self.call(function, raws))
 
     def floats(self, integers: Value) -> Value:
         return Value(self, self.sitofp(integers.raw, self.vector_of(self.dtype)))
@@ -317,9 +334,13 @@ class Code(ir.IRBuilder):
 
 
 def assemble(
-    function: Callable[..., None], dtype: np.dtype, target: Target, arguments: Any
+    function: Callable[..., None],
+    dtype: np.dtype,
+    target: Target,
+    optimised: bool,
+    arguments: Any,
 ) -> tuple[Any, Any]:
-    """`function(code, *arguments)` as an optimised module, and its target machine."""
+    """`function(code, *arguments)` as a module, and its target machine."""
     code = Code(dtype, target.vector_bytes // dtype.itemsize)
     words = code.array(Value(code, code.ptrtoint(code.function.args[0], _INDEX)))
     tree = jax.tree.structure(arguments, lambda a: a is None)
@@ -329,11 +350,11 @@ def assemble(
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, target.features
+        target.cpu, target.features, 2 * optimised
     )
     module = llvm.parse_assembly(str(code.module), llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options = llvm.create_pipeline_tuning_options(speed_level=int(optimised))
     options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
@@ -346,13 +367,16 @@ _NO_SCRATCH = 0, 0, None
 _threads = threading.local()
 
 
-def call(function: Callable[..., None], dtype: np.dtype, *arguments: Any) -> None:
+def call(
+    function: Callable[..., None], dtype: np.dtype, optimised: bool, *arguments: Any
+) -> None:
     """Run `function` as machine code, without Python's lock.
 
     It gets each integer in the `arguments` as it is, and each array as its address,
-    and `None` as 0.
+    and `None` as 0. Unless it is `optimised`, it compiles sooner and runs slower, but gives
+    the same bits.
     """
-    key = function, dtype, host()
+    key = function, dtype, host(), optimised
     if key not in _compiled:
         with _compiling:
             if key not in _compiled:
