@@ -206,6 +206,25 @@ ENTRIES = {
     "fit_chunks": Entry(
         lambda X, y: jaxlm.fit_chunks(_chunks(X, y)).coef, _NP, _merged, True
     ),
+    "fit_rolling": Entry(
+        lambda X, y: jaxlm.fit_rolling(X, y, 5 * X.shape[1]).coef[-1],
+        _SM,
+        lambda X, y: (
+            installed("statsmodels.regression.rolling")
+            .RollingOLS(y, X, 5 * X.shape[1])
+            .fit(params_only=True)
+            .params[-1]
+        ),
+    ),
+    "compress": Entry(lambda X, y: jaxlm.compress(X, y).fit().coef, _NP, _merged),
+    "ridge": Entry(
+        lambda X, y: jaxlm.ridge(X, y, 1.0).loo_rss,
+        "scikit-learn",
+        lambda X, y: (
+            -len(y)
+            * installed("sklearn.linear_model").RidgeCV([1.0]).fit(X[:, 1:], y).best_score_
+        ),
+    ),
     "lm": Entry(
         lambda X, y: jaxlm.lm(*_formula(X, y)).tidy()["pvalue"],
         _SM,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlm._linalg import engine
+from jaxlm._linalg import derivatives, engine
 from jaxlm._linalg.grafts import graft
 from jaxlm._linalg.small import cholesky, finite, matmul, matvec, nonzero, row_sum
 from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
@@ -179,17 +179,17 @@ def _changed(solution: Solution, T: Triangle, change: Change) -> Solution:
     total = change.square + xp.where(
         design.has_constant[..., None], centred, mean * (2 * sums + mean * weight)
     )
-    squares = nonzero(row_sum((root / nonzero(finite(design.unit_stderr))[..., None]) ** 2))
-    return (
-        design._replace(
-            basis=design.basis + (new_basis - stop_gradient(new_basis)),
-            unit_stderr=design.unit_stderr
-            * (1 + (xp.sqrt(squares) - stop_gradient(xp.sqrt(squares)))),
-            log_weight=design.log_weight + change.log_weight,
-        ),
-        response._replace(
-            coef=response.coef + matmul(effects, root.mT),
-            rss=response.rss + rss / scale / scale,
-            explained=response.explained + (total - rss) / scale / scale,
-        ),
+    lengths = nonzero(finite(design.unit_stderr))
+    lengths = lengths * xp.sqrt(nonzero(row_sum((root / lengths[..., None]) ** 2)))
+    changes = (
+        new_basis,
+        lengths,
+        change.log_weight,
+        matmul(effects, root.mT),
+        rss / scale / scale,
+        (total - rss) / scale / scale,
+    )
+    # The values stay those of the triangle, so XLA computes none of this without a derivative.
+    return derivatives.replaced(
+        solution, tuple(map(graft, derivatives.smooth(solution), changes))
     )

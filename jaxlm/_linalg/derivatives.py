@@ -35,7 +35,7 @@ def tangent(data: Data, solution: Solution, changes: Any, drop: bool) -> Solutio
     """How the `solution` moves with the data. `None` stands for no change, in and out."""
     gaps, still = drop or data.weights is not None, jax.tree.map(lambda _: None, solution)
     main, other = (
-        _replace(still, _defined(gaps, (), data, one, changes))
+        replaced(still, _defined(gaps, (), data, one, changes))
         for one in (solution, pivoted(solution))
     )
     return with_pivoted(main, other)
@@ -44,7 +44,7 @@ def tangent(data: Data, solution: Solution, changes: Any, drop: bool) -> Solutio
 @partial(jax.jit, static_argnames=("drop", "row_axes"))
 def attach(data: Data, solution: Solution, drop: bool, row_axes: _Axes = ()) -> Solution:
     """The `solution` of `data`, which has no derivatives, with them."""
-    return _replace(
+    return replaced(
         solution, _attached(drop or data.weights is not None, row_axes, data, solution)
     )
 
@@ -53,7 +53,7 @@ def attach(data: Data, solution: Solution, drop: bool, row_axes: _Axes = ()) -> 
 def _attached(gaps: bool, row_axes: _Axes, data: Data, solution: Solution) -> _Smooth:
     # `scan` can strip a function of its rule. What is left then has the first derivative.
     linear = _tangents(gaps, row_axes, lax.stop_gradient(data), solution, data)
-    return tuple(map(graft, _smooth(solution), linear))
+    return tuple(map(graft, smooth(solution), linear))
 
 
 def _attached_jvp(
@@ -63,7 +63,7 @@ def _attached_jvp(
     values = _attached(gaps, row_axes, data, solution)
     changes = (None if isinstance(a, SymbolicZero) else a for a in tangents[0])
     return values, _defined(
-        gaps, row_axes, data, _replace(solution, values), tuple(changes)
+        gaps, row_axes, data, replaced(solution, values), tuple(changes)
     )
 
 
@@ -76,16 +76,16 @@ def _defined(
 ) -> _Smooth:
     """The tangents, which are NaN where the solution is."""
     linear = _tangents(gaps, row_axes, data, solution, changes)
-    return tuple(map(nan_if_used, _smooth(solution), linear))
+    return tuple(map(nan_if_used, smooth(solution), linear))
 
 
-def _smooth(solution: Solution) -> _Smooth:
+def smooth(solution: Solution) -> _Smooth:
     design, response = solution
     shared = design.basis, design.unit_stderr, design.log_weight
     return *shared, response.coef, response.rss, response.explained
 
 
-def _replace(solution: Solution, values: _Smooth) -> Solution:
+def replaced(solution: Solution, values: _Smooth) -> Solution:
     basis, unit_stderr, log_weight, coef, rss, explained = values
     return (
         solution[0]._replace(basis=basis, unit_stderr=unit_stderr, log_weight=log_weight),

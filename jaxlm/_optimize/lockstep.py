@@ -12,7 +12,7 @@ from jax.custom_batching import custom_vmap
 from jaxlm._runtime import control
 
 # A block's temporaries should stay in a CPU's cache. On a GPU they need only fit.
-CPU_BLOCK_BYTES = 3 << 20
+CPU_BLOCK_BYTES = 16 << 20
 _GPU_BLOCK_BYTES = 1 << 30
 # A block is set aside once no more than this share of its members is still active.
 _STRAGGLERS = 0.25
