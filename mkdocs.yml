@@ -7,9 +7,12 @@ nav:
   - fitting.md
   - inference.md
   - formulas.md
+  - conclusions.md
+  - dependent.md
   - many.md
   - scale.md
   - likelihood.md
+  - ridge.md
   - reference.md
   - numerics.md
   - speed.md

@@ -25,7 +25,7 @@ from jaxlm._model.result import Fit
 from jaxlm._model.ridge import ridge
 from jaxlm._model.whitening import AR1
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 
 __all__ = [
     "AR1",
