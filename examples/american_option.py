@@ -23,7 +23,9 @@ def price(spot: float, volatility: float) -> jax.Array:
         waiting = jaxlm.fit(X, DISCOUNT * value, weights=payoff > 0).predict(X)
         return jnp.where((payoff > 0) & (payoff > waiting), payoff, DISCOUNT * value), None
 
-    value, _ = jax.lax.scan(back, jnp.maximum(STRIKE - prices[-1], 0), prices[:-1], reverse=True)
+    value, _ = jax.lax.scan(
+        back, jnp.maximum(STRIKE - prices[-1], 0), prices[:-1], reverse=True
+    )
     return DISCOUNT * value.mean()
 
 
@@ -41,4 +43,6 @@ value, (delta, vega) = jax.jit(jax.value_and_grad(price, (0, 1)))(36.0, 0.2)
 tree_delta = binomial_tree(36.5, 0.2) - binomial_tree(35.5, 0.2)
 tree_vega = (binomial_tree(36, 0.21) - binomial_tree(36, 0.19)) / 0.02
 print(f"Regressions: price {value:.2f}, delta {delta:.2f}, vega {vega:.1f}")
-print(f"Tree: price {binomial_tree(36, 0.2):.2f}, delta {tree_delta:.2f}, vega {tree_vega:.1f}")
+print(
+    f"Tree: price {binomial_tree(36, 0.2):.2f}, delta {tree_delta:.2f}, vega {tree_vega:.1f}"
+)

@@ -18,6 +18,8 @@ effect = jaxlm.lm("Rate ~ treated | State + Quarter", states, clusters="State")
 print(effect.summary())
 
 # Before the change, California should move with the others. Quarter 3 is the baseline.
-leads_and_lags = " + ".join(f"I(california * (Quarter_Num == {k}))" for k in (1, 2, 4, 5, 6))
+leads_and_lags = " + ".join(
+    f"I(california * (Quarter_Num == {k}))" for k in (1, 2, 4, 5, 6)
+)
 print(effect.update(f". ~ {leads_and_lags}").tidy().round(4).to_string())
 print("With one treated state, clustered errors are too small: read them as a lower bound.")

@@ -15,11 +15,15 @@ y = np.cumsum(rng.normal(0, 0.1, 600)) * X[:, 1] + rng.normal(size=600)
 def forecast_error(log_odds: jax.Array) -> jax.Array:
     """The mean squared error of predicting each row from those before it."""
 
-    def step(past: jaxlm.Compressed, row: tuple[jax.Array, jax.Array]) -> tuple[jaxlm.Compressed, jax.Array]:
+    def step(
+        past: jaxlm.Compressed, row: tuple[jax.Array, jax.Array]
+    ) -> tuple[jaxlm.Compressed, jax.Array]:
         error = past.fit().residuals(*row)
         return past.discount(jax.nn.sigmoid(log_odds)) + jaxlm.compress(*row), error
 
-    _, errors = jax.lax.scan(step, jaxlm.compress(X[:10], y[:10]), (X[10:, None], y[10:, None]))
+    _, errors = jax.lax.scan(
+        step, jaxlm.compress(X[:10], y[:10]), (X[10:, None], y[10:, None])
+    )
     return jnp.mean(errors**2)
 
 
@@ -28,4 +32,6 @@ for _ in range(8):
     log_odds -= 4 * error_and_slope(log_odds)[1]
 
 print(f"Remembering every row: error {error_and_slope(jnp.array(30.0))[0]:.2f}")
-print(f"Discounting by {jax.nn.sigmoid(log_odds):.2f}: error {error_and_slope(log_odds)[0]:.2f}")
+print(
+    f"Discounting by {jax.nn.sigmoid(log_odds):.2f}: error {error_and_slope(log_odds)[0]:.2f}"
+)
