@@ -6,24 +6,28 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 
+from benchmarks.contenders import Job
 from benchmarks.problems import Shape
 from benchmarks.timing import against_each, installed, race
 
-_CARS = 'import pandas; d = pandas.read_csv("examples/data/cars.csv")'
+_CARS = 'import pandas; d = pandas.read_csv("examples/data/cars.csv")\n'
 _FRAME = """
 import numpy as np, pandas
-d = pandas.DataFrame(np.random.default_rng(0).normal(size=(506, 13)), columns=list("yabcdefghijkl"))
+d = pandas.DataFrame(np.random.normal(size=(506, 13)), columns=list("yabcdefghijkl"))
 formulas = ["y ~ " + " + ".join(d.columns[1:k]) for k in range(2, 14)]
 """
-_SMALL = "import numpy as np; X, y = np.random.rand(100, 4), np.random.rand(100)"
-_BATCH = (
-    "import numpy as np; X, y = np.random.rand(100_000, 32, 4), np.random.rand(100_000, 32)"
-)
+_SMALL = "import numpy as np; X, y = np.random.rand(100, 4), np.random.rand(100)\n"
+_BATCH = """
+import numpy as np
+X, y = np.random.rand(100_000, 32, 4), np.random.rand(100_000, 32)
+"""
+# For each job: our program, the peer, and its program.
 _PYTHON = {
     "a first summary": (
-        f'import jaxlm; {_CARS}; print(jaxlm.lm("dist ~ speed", d).summary())',
+        _CARS + 'import jaxlm; print(jaxlm.lm("dist ~ speed", d).summary())',
         "statsmodels",
-        f'import statsmodels.formula.api as f; {_CARS}; print(f.ols("dist ~ speed", d).fit().summary())',
+        f"""{_CARS}from statsmodels.formula.api import ols
+print(ols("dist ~ speed", d).fit().summary())""",
     ),
     "twelve models, with diagnostics": (
         f"""{_FRAME}import jaxlm
@@ -32,22 +36,27 @@ for text in formulas:
     m.summary(), jaxlm.anova(m), m.predict(d, interval="prediction"), m.influence()
     jaxlm.lm(text, d, cov="HC3").tidy()""",
         "statsmodels",
-        f"""{_FRAME}import statsmodels.formula.api as f; from statsmodels.stats.anova import anova_lm
+        f"""{_FRAME}from statsmodels.formula.api import ols
+from statsmodels.stats.anova import anova_lm
 for text in formulas:
-    m = f.ols(text, d).fit()
-    str(m.summary()), anova_lm(m), m.get_prediction(d).summary_frame(), m.get_influence().cooks_distance
-    f.ols(text, d).fit(cov_type="HC3").summary2()""",
+    m = ols(text, d).fit()
+    str(m.summary()), anova_lm(m), m.get_prediction(d).summary_frame()
+    m.get_influence().cooks_distance
+    ols(text, d).fit(cov_type="HC3").summary2()""",
     ),
     "one small fit": (
-        f"{_SMALL}; import jaxlm; jaxlm.fit(X, y).pvalue",
+        _SMALL + "import jaxlm; jaxlm.fit(X, y).pvalue",
         "statsmodels",
-        f"{_SMALL}; from statsmodels.regression.linear_model import OLS; OLS(y, X).fit().pvalues",
+        f"""{_SMALL}from statsmodels.regression.linear_model import OLS
+OLS(y, X).fit().pvalues""",
     ),
     "100,000 fits": (
-        f"{_BATCH}; import jaxlm; jaxlm.fit(X, y).pvalue",
+        _BATCH + "import jaxlm; jaxlm.fit(X, y).pvalue",
         "jax",
-        f"""{_BATCH}; import jax; jax.config.update("jax_enable_x64", True)
-jax.jit(jax.vmap(lambda X, y: jax.numpy.linalg.qr(jax.numpy.c_[X, y], mode="r")))(X, y).block_until_ready()""",
+        f"""{_BATCH}import jax, jax.numpy as jnp
+jax.config.update("jax_enable_x64", True)
+factor = jax.vmap(lambda X, y: jnp.linalg.qr(jnp.c_[X, y], mode="r"))
+jax.jit(factor)(X, y).block_until_ready()""",
     ),
 }
 _EXPRESSION = """
@@ -56,8 +65,10 @@ X, Y = jaxlm.add_intercept(np.random.rand(128, 3)), np.random.randn(128, 12_000)
 fit = jaxlm.moderate(jaxlm.fit(X, Y), trend=Y.mean(0))
 jaxlm.adjust_pvalues(fit.t_test([0, 1, -1, 0]).pvalue)
 """
-_LIMMA = """library(limma); X <- cbind(1, matrix(runif(384), 128)); Y <- matrix(rnorm(128 * 12000), 12000)
-fit <- eBayes(contrasts.fit(lmFit(Y, X), c(0, 1, -1, 0)), trend = TRUE); p <- p.adjust(fit$p.value, "BH")"""
+_LIMMA = """library(limma)
+X <- cbind(1, matrix(runif(384), 128)); Y <- matrix(rnorm(128 * 12000), 12000)
+fit <- eBayes(contrasts.fit(lmFit(Y, X), c(0, 1, -1, 0)), trend = TRUE)
+p <- p.adjust(fit$p.value, "BH")"""
 
 
 def workloads(_: list[Shape], __: str) -> Iterator[dict[str, str]]:
@@ -65,7 +76,7 @@ def workloads(_: list[Shape], __: str) -> Iterator[dict[str, str]]:
     for job, (ours, peer, theirs) in _PYTHON.items():
         if installed(peer) and installed("formulaic"):
             programs = {"jaxlm": ours, "vmap(qr)" if peer == "jax" else peer: theirs}
-            jobs = {
+            jobs: dict[str, Job] = {
                 name: partial(run, [sys.executable, "-c", code])
                 for name, code in programs.items()
             }

@@ -99,12 +99,7 @@ def cost(program: Program, name: str) -> np.ndarray:
         called = [c for c in re.findall(r"%([\w.-]+)", op.rest) if c in program]
         if op.kind == "conditional":
             total += min((cost(program, c) for c in called), key=lambda c: c[0])
-            total += [
-                0,
-                0,
-                1,
-                0,
-            ]
+            total += [0, 0, 1, 0]
         elif op.kind in ("while", "call"):
             turns = re.search(r"known_trip_count\D+(\d+)", op.rest)
             total += sum(cost(program, c) for c in called) * (int(turns[1]) if turns else 1)
@@ -139,7 +134,10 @@ def count(
 ) -> dict[str, str]:
     jax.devices()  # This loads the CUDA plug-in.
     card = " ".join(f"{key}: {value}" for key, value in _CARD.items())
-    target = f'gpu_device_info {{{card}}} platform_name: "CUDA" dnn_version_info {{major: 9}} runtime_version {{major: 13}}'
+    target = (
+        f'gpu_device_info {{{card}}} platform_name: "CUDA" '
+        "dnn_version_info {major: 9} runtime_version {major: 13}"
+    )
     topology = topologies.get_topology_desc(
         platform="cuda", target_config=target, topology="1x1x1"
     )

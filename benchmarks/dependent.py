@@ -8,11 +8,15 @@ import numpy as np
 
 import jaxlm
 from benchmarks import contenders, outside, problems
+from benchmarks.contenders import Job
 from benchmarks.problems import Shape
 from benchmarks.timing import against_each, installed, race
 
 _ROWS = 1_000_000
 _LOOP_SAMPLE = 200
+_FIXEST = """d <- data.frame(y, x, z, lapply(list(a = a, b = b, c = c), as.integer))
+job <- function() fixest::feols({formula}, d, vcov = ~a, nthreads = parallel::detectCores())
+"""
 
 
 def panels(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
@@ -42,7 +46,7 @@ def panels(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
             for job in peers.values():
                 np.testing.assert_allclose(job(), jobs["jaxlm"](), rtol=1e-4)
             times = race(jobs | peers)
-        code = f"d <- data.frame(y, x, z, a = as.integer(a), b = as.integer(b), c = as.integer(c)); job <- function() fixest::feols({formula}, d, vcov = ~a, nthreads = parallel::detectCores())"
+        code = _FIXEST.format(formula=formula)
         times |= outside.r_seconds("fixest", code, **columns)
         yield from against_each(f"{effects.count('+') + 1} absorbed factors", times)
 
@@ -60,9 +64,13 @@ def series(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
             )
             jobs["polars-ds"] = partial(frame.select, rolling)
         yield from against_each(f"rolling window of {window:,}", race(jobs))
+    yield from _errors(dtype)
 
-    Xs, ys = (a.astype(dtype) for a in problems.normal((5000, 250, 4)))
-    jobs = {"jaxlm": partial(contenders.table, Xs, ys, cov="HAC", lags=5)}
+
+def _errors(dtype: str) -> Iterator[dict[str, str]]:
+    data: Any = [a.astype(dtype) for a in problems.normal((5000, 250, 4))]
+    Xs, ys = data
+    jobs: dict[str, Job] = {"jaxlm": partial(contenders.table, Xs, ys, cov="HAC", lags=5)}
     if statsmodels := installed("statsmodels.regression.linear_model"):
         options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 5, "use_correction": True}}
         pairs = [*zip(ys[:_LOOP_SAMPLE], Xs, strict=False)]

@@ -19,6 +19,11 @@ from benchmarks.contenders import Job
 
 PYTHON = Path(os.environ.get("PEERS_PYTHON", ".venv-peers/bin/python"))
 RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
+_R_TIMING = """best <- Inf; spent <- 0
+while (spent < 2) {
+  t <- system.time(job())[[3]]; spent <- spent + t + 0.1; best <- min(best, t)
+}
+cat(best)"""
 _SERVER = Path(__file__).with_name("outside_peers.py")
 
 
@@ -61,10 +66,9 @@ def r_seconds(peer: str, code: str, **data: Any) -> dict[str, float]:
         for name, values in data.items():
             np.asarray(values, float).T.tofile(Path(folder, name))
             reads += f'{name} <- readBin("{name}", "double", {np.size(values)}); '
-        timing = "best <- Inf; spent <- 0; while (spent < 2) {t <- system.time(job())[[3]]; spent <- spent + t + 0.1; best <- min(best, t)}; cat(best)"
         if not shutil.which(RSCRIPT):
             return {}
         run = subprocess.run(
-            [RSCRIPT, "-e", f"{reads}{code}; {timing}"], capture_output=True, cwd=folder
+            [RSCRIPT, "-e", f"{reads}{code}\n{_R_TIMING}"], capture_output=True, cwd=folder
         )
     return {} if run.returncode else {peer: float(run.stdout.split()[-1])}

@@ -21,10 +21,8 @@ def tools(_: list[Shape], dtype: str) -> Iterator[dict[str, str]]:
     yield from _ridge(dtype)
     yield from _bootstrap(dtype)
     yield from _step()
-    X, Y = (
-        problems.normal((1, 128, 6))[0][0],
-        np.random.default_rng(0).normal(size=(128, 50_000)),
-    )
+    X = problems.normal((1, 128, 6))[0][0]
+    Y = np.random.default_rng(0).normal(size=(128, 50_000))
     fit = jaxlm.fit(X, Y)
     jobs = {
         "jaxlm": lambda: jaxlm.moderate(fit).sigma,
@@ -78,7 +76,10 @@ def _step() -> Iterator[dict[str, str]]:
     X = rng.normal(size=(100_000, 50))
     y = X[:, :10].sum(1) + 10 * rng.normal(size=len(X))
     frame = {"y": y, **{f"X{j + 1}": X[:, j] for j in range(50)}}
-    code = "d <- data.frame(y, matrix(X, ncol = 50)); job <- function() step(lm(y ~ 1, d), reformulate(names(d)[-1]), trace = 0)"
+    code = (
+        "d <- data.frame(y, matrix(X, ncol = 50)); "
+        "job <- function() step(lm(y ~ 1, d), reformulate(names(d)[-1]), trace = 0)"
+    )
     scope = "~ " + " + ".join(list(frame)[1:])
     times = race({"jaxlm": lambda: jaxlm.step(jaxlm.lm("y ~ 1", frame), scope=scope)})
     yield from against_each(

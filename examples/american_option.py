@@ -1,4 +1,4 @@
-"""An American put by Longstaff and Schwartz's regressions, with its sensitivities by `grad`."""
+"""An American put by Longstaff and Schwartz's regressions, and its Greeks by `grad`."""
 
 import jax
 import jax.numpy as jnp
@@ -40,9 +40,8 @@ def binomial_tree(spot: float, volatility: float, steps: int = 40 * DATES) -> fl
 
 
 value, (delta, vega) = jax.jit(jax.value_and_grad(price, (0, 1)))(36.0, 0.2)
+tree_value = binomial_tree(36, 0.2)
 tree_delta = binomial_tree(36.5, 0.2) - binomial_tree(35.5, 0.2)
 tree_vega = (binomial_tree(36, 0.21) - binomial_tree(36, 0.19)) / 0.02
 print(f"Regressions: price {value:.2f}, delta {delta:.2f}, vega {vega:.1f}")
-print(
-    f"Tree: price {binomial_tree(36, 0.2):.2f}, delta {tree_delta:.2f}, vega {tree_vega:.1f}"
-)
+print(f"Tree: price {tree_value:.2f}, delta {tree_delta:.2f}, vega {tree_vega:.1f}")

@@ -1,5 +1,7 @@
 """Tracking a drifting coefficient one row at a time, and learning how fast to forget."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +17,7 @@ y = np.cumsum(rng.normal(0, 0.1, 600)) * X[:, 1] + rng.normal(size=600)
 def forecast_error(log_odds: jax.Array) -> jax.Array:
     """The mean squared error of predicting each row from those before it."""
 
-    def step(
-        past: jaxlm.Compressed, row: tuple[jax.Array, jax.Array]
-    ) -> tuple[jaxlm.Compressed, jax.Array]:
+    def step(past: jaxlm.Compressed, row: Any) -> tuple[jaxlm.Compressed, jax.Array]:
         error = past.fit().residuals(*row)
         return past.discount(jax.nn.sigmoid(log_odds)) + jaxlm.compress(*row), error
 
@@ -32,6 +32,5 @@ for _ in range(8):
     log_odds -= 4 * error_and_slope(log_odds)[1]
 
 print(f"Remembering every row: error {error_and_slope(jnp.array(30.0))[0]:.2f}")
-print(
-    f"Discounting by {jax.nn.sigmoid(log_odds):.2f}: error {error_and_slope(log_odds)[0]:.2f}"
-)
+factor, (error, _) = jax.nn.sigmoid(log_odds), error_and_slope(log_odds)
+print(f"Discounting by {factor:.2f}: error {error:.2f}")

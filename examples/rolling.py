@@ -22,7 +22,8 @@ print(f"{len(fits)} days; last window: beta {fits.coef[-1, 1]:.4f}")
 
 years = 1991.5 + np.arange(len(fits)) / 260
 figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
-axes.fill_between(years, *fits.conf_int()[:, 1].T, alpha=0.25, label="95% interval")
+lower, upper = fits.conf_int()[:, 1].T
+axes.fill_between(years, lower, upper, alpha=0.25, label="95% interval")
 axes.plot(years, fits.coef[:, 1], label=f"last {WINDOW} days")
 axes.set(ylabel="beta of the CAC on the DAX")
 axes.legend()

@@ -10,19 +10,19 @@ import jaxlm
 jax.config.update("jax_enable_x64", True)
 rng = np.random.default_rng(0)
 deviations = np.array([1, 0.1])
-X = rng.normal(size=(200, 80))
-y = X @ rng.normal(0, deviations.repeat(40)) + rng.normal(size=200)
+X = rng.normal(size=(600, 200))
+y = X @ rng.normal(0, deviations.repeat(100)) + rng.normal(size=600)
 
 
 @jax.jit
 @jax.grad
 def slope(log_penalties: jax.Array) -> jax.Array:
-    return jnp.log(jaxlm.ridge(X, y, jnp.exp(log_penalties).repeat(40)).loo_rss)
+    return jnp.log(jaxlm.ridge(X, y, jnp.exp(log_penalties).repeat(100)).loo_rss)
 
 
-optimiser, log_penalties = optax.adam(0.1), jnp.zeros(2)
+optimiser, log_penalties = optax.adam(0.2), jnp.zeros(2)
 state = optimiser.init(log_penalties)
-for _ in range(200):
+for _ in range(80):
     change, state = optimiser.update(slope(log_penalties), state)
     log_penalties += jnp.asarray(change)
 

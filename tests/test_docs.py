@@ -82,6 +82,16 @@ def test_examples_print_their_finding_and_save_a_plot(name, finding, capsys):
         ("learned_features", r"2\.0 and 5\.0"),
         # nlme::gls(dist ~ speed, cars, weights = varExp(form = ~speed), method = "ML")
         ("heteroscedastic", r"(?s)log_sigma: 0\.0615.*mean: 3\.522.*-203\.07"),
+        # fixest::feols(Rate ~ treated | State + Quarter, organ_donations, cluster = ~State)
+        ("difference_in_differences", r"treated +-0\.022459 +0\.006131"),
+        ("online", r"every row: error 3\.\d+\nDiscounting by 0\.9\d: error 1\.[12]"),
+        ("tune_penalty", r"Penalty [01]\.\d, .* says 1\nPenalty \d{2,3}\.\d, .* says 100"),
+        # The binomial tree is an independent answer.
+        (
+            "american_option",
+            r"price 4\.4[6-9], delta -0\.(69|70), vega 1[01]\.\d\n"
+            r"Tree: price 4\.48, delta -0\.70, vega 10\.9",
+        ),
         ("dose_response", r"100% of the active.*\nand 9[45]% of"),
     ],
 )

@@ -18,7 +18,8 @@ _NOT_NESTED = 1e-6
 def analyse(models: list[Regression], type: int) -> Any:
     if type > 1 and len(models) > 1:
         raise ValueError(
-            f"`type` is {type}, but there are several models to compare. Pass one, or no `type`."
+            f"`type` is {type}, but there are several models to compare. Pass one, or no "
+            "`type`."
         )
     if type > 1:
         return term_tests.anova(models[0], type)
@@ -81,7 +82,8 @@ def _gain(a: Regression, b: Regression) -> np.ndarray:
     _check_same_data(a, b)
     if a.kind.correlated or b.kind.correlated:
         raise ValueError(
-            "`anova` cannot compare models with a `correlation`. Use the larger one's `test`."
+            "`anova` cannot compare models with a `correlation`. Use the larger one's "
+            "`test`."
         )
     sample = a.sample
     counted = sample.weights > 0

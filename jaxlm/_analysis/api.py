@@ -11,7 +11,7 @@ from jaxlm._inputs.arrays import check_eager
 from jaxlm._inputs.extras import require
 
 if TYPE_CHECKING:
-    from jaxlm._analysis.curves import CurveModel
+    from jaxlm._analysis.curve_model import CurveModel
     from jaxlm._analysis.model import Model
 
 
@@ -96,7 +96,7 @@ def nls(
         {'a': 8.08, 'k': 0.71}
     """
     _load("nls")
-    from jaxlm._analysis.curves import fit
+    from jaxlm._analysis.curve_model import fit
 
     return fit(formula, data, start, bounds, callers_names(1), weights=weights, by=by)
 

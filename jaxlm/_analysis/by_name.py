@@ -52,10 +52,8 @@ def table(
 ) -> Any:
     """A table of estimates. An adjusted `pvalue` comes with its `critical` value of t."""
     if critical is None:
-        pvalue, (lower, upper) = (
-            test.pvalue,
-            np.moveaxis(np.asarray(test.conf_int(level)), -1, 0),
-        )
+        pvalue = test.pvalue
+        lower, upper = np.moveaxis(np.asarray(test.conf_int(level)), -1, 0)
     else:
         lower, upper = (test.estimate + side * critical * test.stderr for side in (-1, 1))
     columns = {"estimate": test.estimate, "stderr": test.stderr, "tvalue": test.statistic}

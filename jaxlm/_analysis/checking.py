@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import scipy
 
-from jaxlm._analysis import anova, fitting, term_tests
+from jaxlm._analysis import anova, sample_fits, term_tests
 from jaxlm._analysis.regression import Regression
 from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Data
-from jaxlm._many import blocks
-from jaxlm._many.partition import Block, Partition
+from jaxlm._many import slices
+from jaxlm._many.partition import PaddedGroups, Partition
 from jaxlm._model import diagnostics
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.outcomes import Influence
@@ -21,9 +21,9 @@ def influence(model: Regression) -> Influence:
     fits, X, partition = _prepare(model, "`influence`", model.sample.rows.complete)
     sample = model.sample
 
-    def step(block: Block) -> Influence:
+    def step(block: PaddedGroups) -> Influence:
         arrays = block.gather(X), block.gather(sample.y), block.weights(sample.weights)
-        return calls.on_host(diagnostics.measure, blocks.take(fits, block.members), *arrays)
+        return calls.on_host(diagnostics.measure, slices.take(fits, block.members), *arrays)
 
     return partition.per_row(step, (X.shape[1] + 1) * sample.y[0].size)
 
@@ -34,7 +34,7 @@ def dfbetas(model: Regression) -> Any:
     measures, (n, p) = influence(model), X.shape
     root, errors = fits.root.reshape(-1, p, p), fits.design.unit_stderr.reshape(-1, p)
 
-    def step(block: Block) -> np.ndarray:
+    def step(block: PaddedGroups) -> np.ndarray:
         own = root[block.members]
         rows = block.gather(X) @ own
         rows = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-300)
@@ -66,10 +66,8 @@ def vif(model: Regression, terms: bool) -> Any:
     centred = np.linalg.qr(np.linalg.inv(anova.inverse_factor(model.estimates)), mode="r")[
         ..., first:, :
     ]
-    dependent, factors = (
-        fitting.dependent(design),
-        np.empty((*model.estimates.failed.shape, len(owners))),
-    )
+    dependent = sample_fits.dependent(design)
+    factors = np.empty((*model.estimates.failed.shape, len(owners)))
     for i, own in enumerate(owners.values()):
         sides = (
             np.linalg.qr(a[..., own], mode="r").diagonal(0, -2, -1)
@@ -89,7 +87,7 @@ def checks(model: Regression) -> Any:
     (n, p), roots = X.shape, np.sqrt(sample.weights)[:, None]
     root, residuals = fits.root.reshape(-1, p, p), model.residuals.reshape(n, -1) * roots
 
-    def step(block: Block) -> np.ndarray:
+    def step(block: PaddedGroups) -> np.ndarray:
         present = block.present[..., None]
         rows, e, w = (np.where(present, block.gather(a), 0) for a in (X, residuals, roots))
         e = e / abs(e).max(-2, keepdims=True)
@@ -111,16 +109,14 @@ def _breusch_pagan(X: np.ndarray, residuals: np.ndarray, present: np.ndarray) ->
     """Koenker's form: the rows times the R-squared of the squared residuals."""
     design = np.concatenate([np.ones(present.shape), X], -1)
     found, fit = host.solve(Data(design, residuals**2, present * 1.0), False)
-    statistic, df = (
-        found.nobs[:, None] * fit.explained / (fit.explained + fit.rss),
-        found.rank[:, None] - 1,
-    )
+    statistic = found.nobs[:, None] * fit.explained / (fit.explained + fit.rss)
+    df = found.rank[:, None] - 1
     statistic = np.where(df > 0, statistic, np.nan)
     return [statistic, term_tests.tail(statistic / df, df, np.inf)]
 
 
 def _durbin_watson(Q: np.ndarray, residuals: np.ndarray, present: np.ndarray) -> list[Any]:
-    """Against the normal with the statistic's exact mean and variance. `Q` is orthonormal."""
+    """The p-value is normal, with the exact mean and variance. `Q` is orthonormal."""
 
     def steps(rows: np.ndarray) -> np.ndarray:
         return np.diff(rows, axis=-2) * present[:, 1:]
@@ -148,5 +144,5 @@ def _prepare(
     if model.kind.correlated:
         raise ValueError(f"{what} needs independent rows. Fit again without `correlation`.")
     sample, fits = model.sample, model.estimates._replace(sandwich=None)
-    fits = fits if sample.grouping else blocks.take(fits, None)
-    return fits, sample.rows.matrix(), fitting.partition(sample, rows)
+    fits = fits if sample.grouping else slices.take(fits, None)
+    return fits, sample.rows.matrix(), sample_fits.partition(sample, rows)

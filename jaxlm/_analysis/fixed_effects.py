@@ -36,7 +36,7 @@ class Effects:
         rows, counted = sample.rows, sample.weights > 0
         coef = np.atleast_2d(fit.response.coef).T
         p, q = coef.shape
-        null = fit.design.basis.reshape(p, p)[:, fit.design.aliased.ravel()]
+        null = np.asarray(fit.design.basis).reshape(p, p)[:, fit.design.aliased.ravel()]
         null = null / abs(null).max(0, initial=0)
         X = rows.matrix()[counted]
         columns = np.c_[sample.y.reshape(-1, q)[counted] - X @ coef, X @ null]

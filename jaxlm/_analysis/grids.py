@@ -22,7 +22,7 @@ def marginal_rows(
     is averaged over its own factors alone, so the whole grid never exists.
 
     Returns:
-        The rows, as `(groups, cells, p)`; their offsets; and each column's label in each cell.
+        The rows, as `(groups, cells, p)`; their offsets; and the cells' labels.
     """
     counted = np.flatnonzero(sample.weights > 0)
     factors = {n: sample.factors.get(n, a) for n, a in sample.columns.items()}
@@ -30,7 +30,8 @@ def marginal_rows(
     for name in focus:
         if name not in factors:
             raise ValueError(
-                f"`{name}` holds numbers in this model. Write `factor({name})` in the formula, or use `predict`."
+                f"`{name}` holds numbers in this model. Write `factor({name})` in the "
+                "formula, or use `predict`."
                 if name in sample.columns
                 else f"The terms read no factor `{name}`. {suggest(name, list(factors))}"
             )

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, final
 
 import numpy as np
 
-from jaxlm._analysis import by_name, checking, means, plotting, printing, term_tests
+from jaxlm._analysis import (
+    by_name,
+    checking,
+    marginal_means,
+    plotting,
+    printing,
+    term_tests,
+)
 from jaxlm._analysis.api import callers_names
 from jaxlm._analysis.regression import Regression
 from jaxlm._display.documents import Text
@@ -98,7 +105,7 @@ class BaseModel:
             level: The chance that each interval covers its target.
             weights: A column of `new`, or values. A weighted model needs them for
                 `"prediction"`.
-            simultaneous: With `"confidence"`, a band that covers the mean everywhere at once.
+            simultaneous: With `"confidence"`, a band that covers the whole curve at once.
 
         Returns:
             A series for a pandas frame, or else an array; with `interval`, a table of
@@ -195,10 +202,10 @@ class Model(BaseModel):
         ).matrix()
 
     def update(self, formula: str) -> Model:
-        """Another model of the same data and options. A `.` stands for that side of this one.
+        """Another model of the same data and options. A `.` keeps that side as it is.
 
         Examples:
-            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": [0, 1, 2, 3, 4, 1], "g": list("abacbc")}
+            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": range(6), "g": list("abacbc")}
             >>> model = jaxlm.lm("y ~ dose + g", data)
             >>> model.update("log(.) ~ . - g").formula
             'log(y) ~ dose'
@@ -246,7 +253,7 @@ class Model(BaseModel):
         """The F test and the `aic` of dropping each term that no other contains.
 
         Examples:
-            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": [0, 1, 2, 3, 4, 1], "g": list("abacbc")}
+            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": range(6), "g": list("abacbc")}
             >>> model = jaxlm.lm("y ~ dose + g", data)
             >>> model.drop1()[["term", "df"]].to_numpy().tolist()
             [['dose', 1], ['g', 2]]
@@ -271,12 +278,12 @@ class Model(BaseModel):
             level: The chance that each interval covers its mean.
 
         Examples:
-            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": [0, 1, 2, 3, 4, 1], "g": list("abacbc")}
+            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": range(6), "g": list("abacbc")}
             >>> model = jaxlm.lm("y ~ dose + g", data)
             >>> model.means("g")["g"].tolist()
             ['a', 'b', 'c']
         """
-        return means.means(self._regression, factor, by, level)
+        return marginal_means.means(self._regression, factor, by, level)
 
     def compare(
         self,
@@ -292,12 +299,12 @@ class Model(BaseModel):
         p-values come with Bonferroni's intervals.
 
         Examples:
-            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": [0, 1, 2, 3, 4, 1], "g": list("abacbc")}
+            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": range(6), "g": list("abacbc")}
             >>> model = jaxlm.lm("y ~ dose + g", data)
             >>> model.compare("g")["contrast"].tolist()
             ['a - b', 'a - c', 'b - c']
         """
-        return means.compare(self._regression, factor, by, adjust, level)
+        return marginal_means.compare(self._regression, factor, by, adjust, level)
 
     def effects(self) -> Any:
         """A table of the absorbed effects: `factor`, `level` and `effect`.
@@ -360,13 +367,13 @@ class Model(BaseModel):
         return checking.vif(self._regression, terms)
 
     def checks(self) -> Any:
-        """A table of two tests: of equal variances, and of no correlation between neighbouring rows.
+        """A table of two tests: of equal variances, and of no serial correlation.
 
-        They are Koenker's form of Breusch and Pagan's test, and Durbin and Watson's with its
-        two-sided normal approximation. Both take the weighted residuals.
+        They are Koenker's form of Breusch and Pagan's test, and Durbin and Watson's with
+        its two-sided normal approximation. Both take the weighted residuals.
 
         Examples:
-            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": [0, 1, 2, 3, 4, 1], "g": list("abacbc")}
+            >>> data = {"y": [1, 3, 2, 5, 7, 4], "dose": range(6), "g": list("abacbc")}
             >>> model = jaxlm.lm("y ~ dose + g", data)
             >>> model.checks()["check"].tolist()
             ['Breusch-Pagan', 'Durbin-Watson']

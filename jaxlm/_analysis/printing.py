@@ -9,7 +9,7 @@ import numpy as np
 from jaxlm._analysis.regression import Regression
 from jaxlm._display import numbers
 from jaxlm._display import summary as layouts
-from jaxlm._display.documents import Block, Grid, Text, document, wrapped
+from jaxlm._display.documents import Grid, Section, Text, document, wrapped
 from jaxlm._display.tables import row_labels
 from jaxlm._model.indexing import select
 from jaxlm._model.kinds import Kind
@@ -63,7 +63,7 @@ def summary(model: Regression) -> Text:
     robust += [
         "Errors: of known correlation (generalised least squares)"
     ] * model.kind.correlated
-    head: list[Block] = ["Call:", model.call, ""]
+    head: list[Section] = ["Call:", model.call, ""]
     if sample.grouping:
         table, _ = report(model.estimates, False)
         table = table._replace(aliased=model.undefined, pvalue=model.defined(table.pvalue))
@@ -71,7 +71,7 @@ def summary(model: Regression) -> Text:
         return document(
             [*head, *layouts.overview(table, model.names), *notes, rest, *robust]
         )
-    blocks: list[Block] = []
+    blocks: list[Section] = []
     residuals = model.residuals.reshape(len(sample.y), -1)
     for j, name in enumerate(sample.responses or [None]):
         one = (
@@ -114,7 +114,9 @@ def _cells(values: Any) -> list[str]:
     return [cell.replace("NaN", "NA") for cell in numbers.column(values, _DIGITS)]
 
 
-def _residuals(model: Regression, residuals: np.ndarray, fit: layouts.Table) -> list[Block]:
+def _residuals(
+    model: Regression, residuals: np.ndarray, fit: layouts.Table
+) -> list[Section]:
     sample, index = model.sample, model.tables.index
     rows = np.flatnonzero(sample.weights > 0)
     weights = sample.weights[rows]

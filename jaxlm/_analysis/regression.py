@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._analysis import fitting
+from jaxlm._analysis import sample_fits
 from jaxlm._analysis.fixed_effects import Effects
 from jaxlm._analysis.result_tables import Tables
 from jaxlm._formula.frames import Frame
@@ -48,14 +48,16 @@ class Regression:
     def specified(self, what: str) -> Any:
         if self.specification is None:
             raise ValueError(
-                f"{what} needs the whole frame, which a pickled model does not hold. Call `lm` again."
+                f"{what} needs the whole frame, which a pickled model does not hold. Call "
+                "`lm` again."
             )
         return self.specification
 
     def need_no_effects(self, what: str) -> None:
         if self.sample.absorbed:
             raise ValueError(
-                f"{what} is not available with absorbed effects. Write them as `factor(g)` among the terms."
+                f"{what} is not available with absorbed effects. Write them as "
+                "`factor(g)` among the terms."
             )
 
     @functools.cached_property
@@ -91,7 +93,7 @@ class Regression:
     def undefined(self) -> np.ndarray:
         if self.parameters:
             return np.zeros(self.fit.coef.shape, bool)
-        return fitting.undefined(self.sample, self.estimates)
+        return sample_fits.undefined(self.sample, self.estimates)
 
     def defined(self, per_coefficient: Any) -> np.ndarray:
         return np.where(self.undefined, np.nan, per_coefficient)
@@ -120,7 +122,7 @@ class Regression:
             return [fit.predict(X), *np.moveaxis(np.asarray(bounds), -1, 0)]
 
         given = [] if weights is None or not interval else [read_weights(weights, frame)]
-        columns = fitting.at_rows(at, self.fit, rows, *given)
+        columns = sample_fits.at_rows(at, self.fit, rows, *given)
         return [_add(column, rows.offset) for column in columns]
 
     @functools.cached_property
@@ -128,7 +130,7 @@ class Regression:
         rows = self.sample.rows
         if self.sample.absorbed:
             return self._with_effects(rows)
-        linear = fitting.at_rows(Fit.predict, self.fit, rows)
+        linear = sample_fits.at_rows(Fit.predict, self.fit, rows)
         linear[~rows.complete] = np.nan
         return linear
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._analysis import fitting, printing
+from jaxlm._analysis import printing, sample_fits
 from jaxlm._analysis.regression import Regression
 from jaxlm._analysis.result_tables import Tables
 from jaxlm._formula import syntax, terms
@@ -18,8 +18,8 @@ from jaxlm._inputs.labels import read_time
 from jaxlm._model import whitening
 from jaxlm._model.job import read_covariance
 from jaxlm._model.kinds import Kind
+from jaxlm._model.layout import Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Plan
 from jaxlm._runtime import calls
 
 
@@ -40,7 +40,7 @@ class Specification:
     dropped: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled model holds no column that it does not use, and none of the caller's names."""
+        """A pickled model holds no unused column, and none of the caller's variables."""
         return type(None), ()
 
     def with_names(self, caller: Mapping[str, Any]) -> "Specification":
@@ -78,23 +78,23 @@ class Specification:
         )
         if get("by") and (parsed.absorbed or correlation is not None):
             raise ValueError(
-                "`by` cannot be combined with absorbed effects or `correlation`. Fit each group "
-                "alone, or write the effects as `factor(g)`."
+                "`by` cannot be combined with absorbed effects or `correlation`. Fit "
+                "each group alone, or write the effects as `factor(g)`."
             )
         sample, time, order = self.sample(parsed), None, None
         if frame.panel and get("cov") == "HAC":
             time = read_time(frame.panel.time.clip(0), (frame.nrows,), get("lags"))
         if correlation is not None:
             correlation = calls.to_host(whitening.read(correlation, (frame.nrows,)))
-        if frame.panel and isinstance(correlation, whitening.Serial):
+        if frame.panel and isinstance(correlation, whitening.Autoregression):
             order = frame.panel.order
             correlation = correlation._replace(
                 time=frame.panel.time[order], unit=frame.panel.unit[order]
             )
         plan = Plan(np.dtype(np.float64), covariance=covariance)
-        estimates = fitting.estimate(sample, plan, time, correlation, order)
+        estimates = sample_fits.estimate(sample, plan, time, correlation, order)
         names, responses = tuple(sample.rows.design.names), sample.responses or ()
-        weighted, name = get("weights") is not None, covariance and covariance.name
+        weighted, name = get("weights") is not None, covariance.name if covariance else None
         kind = Kind(
             bool(responses), weighted, name, names, responses, correlation is not None
         )
@@ -142,8 +142,8 @@ def column_names(option: str, value: Any) -> list[str]:
     for name in names:
         if not isinstance(name, str):
             raise TypeError(
-                f"`{option}` holds a {type(name).__name__}. Pass the name of a column, or a "
-                "list of names."
+                f"`{option}` holds a {type(name).__name__}. Pass the name of a column, or "
+                "a list of names."
             )
     return names
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._analysis import fitting
+from jaxlm._analysis import sample_fits
 from jaxlm._analysis.regression import Regression
 from jaxlm._formula import terms
 from jaxlm._formula.sample import Sample
 from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Triangle
-from jaxlm._many import blocks
+from jaxlm._many import slices
 
 type Term = frozenset[str]
 # For each of some models, the logarithm of its residual sum of squares, and its rank.
@@ -73,11 +73,11 @@ def step(
 
 def _by_triangle(whole: Sample) -> Judge:
     """The rows are read once. A model is the whole triangle with zeros for absent terms."""
-    triangle, formula = fitting.reduce(whole), whole.formula
+    triangle, formula = sample_fits.reduce(whole), whole.formula
     owners = [None] * formula.intercept + [frozenset(term) for term in formula.labels]
     widths = whole.rows.design.widths
 
-    def some(present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def some(present: np.ndarray) -> tuple[Any, Any]:
         columns = [a * (present if a.ndim == 1 else present[:, None]) for a in triangle[:5]]
         counts = [np.full(len(present), a) for a in triangle[5:]]
         design, response = host.solve_triangles(Triangle._make(columns + counts))
@@ -90,7 +90,7 @@ def _by_triangle(whole: Sample) -> Judge:
             for model in map(set, models)
         ]
         present = np.repeat(flags, [*widths, 1], 1)
-        return blocks.in_blocks(some, present, max((1 << 20) // triangle.factor.size, 1))
+        return slices.in_blocks(some, present, max((1 << 20) // triangle.factor.size, 1))
 
     return judge
 

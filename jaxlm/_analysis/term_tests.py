@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm._analysis import fitting, grids
+from jaxlm._analysis import grids, sample_fits
 from jaxlm._analysis.regression import Regression
 from jaxlm._distributions import snedecor
 from jaxlm._inputs import checks
@@ -33,7 +33,7 @@ class Component(NamedTuple):
         wald: Under a robust covariance, the chi-squared statistic.
     """
 
-    vector: np.ndarray
+    vector: Any
     df: np.ndarray
     wald: Any
 
@@ -82,11 +82,11 @@ def manova(model: Regression, type: int, test: str) -> Any:
     model.kind.need_equal_variances("`manova`", "Use `anova` of type 2 for each response")
     if model.kind.correlated or len(model.sample.responses or ()) < 2:
         raise ValueError(
-            "`manova` needs several responses and independent rows. Fit `cbind(a, b) ~ ...` "
-            "without `correlation`; for one response, use `anova`."
+            "`manova` needs several responses and independent rows. Fit `cbind(a, b) ~ "
+            "...` without `correlation`; for one response, use `anova`."
         )
     components, q = list(_components(model, type)), len(model.sample.responses or ())
-    errors = fitting.residual_fit(model.sample, model.residuals).design
+    errors = sample_fits.residual_fit(model.sample, model.residuals).design
     # With dependent residuals, or too few of them, the error matrix has no inverse.
     spare = np.asarray(model.fit.df_resid)[..., 0]
     usable = (
@@ -94,7 +94,7 @@ def manova(model: Regression, type: int, test: str) -> Any:
     )
     rows = []
     for component in components:
-        relative = errors.root.mT @ component.vector
+        relative = np.asarray(errors.root).mT @ component.vector
         known = usable & np.isfinite(relative).all((-2, -1))
         roots = (
             np.linalg.svd(np.where(known[..., None, None], relative, 0), compute_uv=False)
@@ -137,14 +137,12 @@ def divide(a: Any, b: Any) -> np.ndarray:
 def _approximate(
     test: str, roots: np.ndarray, df: Any, q: int, spare: Any
 ) -> tuple[Any, ...]:
-    """A multivariate statistic of the eigenvalues, its usual F, and that F's degrees of freedom."""
+    """The statistic of these eigenvalues, its F, and that F's degrees of freedom."""
     s, larger = np.minimum(df, q), np.maximum(df, q)
     if test == "Pillai":
-        statistic, df_num, df_den = (
-            (roots / (1 + roots)).sum(-1),
-            s * larger,
-            s * (spare - q + s),
-        )
+        statistic = (roots / (1 + roots)).sum(-1)
+        df_num = s * larger
+        df_den = s * (spare - q + s)
         odds = statistic / (s - statistic)
     elif test == "Wilks":
         log_lambda, spread = -np.log1p(roots).sum(-1), q * q + df * df - 5
@@ -189,7 +187,7 @@ def _containing(model: Regression, name: str) -> list[str]:
 
 
 def _without(model: Regression, names: list[str]) -> Component:
-    """What the fit loses without these terms: the part of their coefficients that is estimable."""
+    """What the fit loses without these terms: the estimable part of their effects."""
     design, p = model.estimates.design, len(model.names)
     columns = np.concatenate([np.zeros(0, int), *(model.terms[name] for name in names)])
     A = np.eye(p)[columns]
@@ -207,8 +205,8 @@ def _without(model: Regression, names: list[str]) -> Component:
 
 
 @np.errstate(all="ignore")
-def _component(model: Regression, A: np.ndarray) -> Component:
-    fit, failed = model.estimates.harmless()
+def _component(model: Regression, A: Any) -> Component:
+    fit, failed = model.estimates.with_stand_ins()
     directions = matmul(A, fit.root)
     axes = orthonormalise(directions, matvec(abs(A), fit.root_sizes))
     axes = axes.repeated()

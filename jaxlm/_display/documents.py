@@ -37,13 +37,13 @@ class Grid(NamedTuple):
         return f'<table class="tex2jax_ignore mathjax_ignore">{rows}</table>'
 
 
-type Block = str | Grid
+type Section = str | Grid
 
 
 class Text(str):
     """A string that a prompt shows as it prints, and a notebook with tables."""
 
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[Section] = ()
 
     def __repr__(self) -> str:
         return str(self)
@@ -60,7 +60,7 @@ class Text(str):
         return "".join(parts)
 
 
-def document(blocks: Sequence[Block]) -> Text:
+def document(blocks: Sequence[Section]) -> Text:
     lines = (line for b in blocks for line in ([b] if isinstance(b, str) else b.lines()))
     text = Text("\n".join(line.rstrip() for line in lines))
     text.blocks = blocks

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxlm._display import numbers
-from jaxlm._display.documents import Block, Grid, Text, document
+from jaxlm._display.documents import Grid, Section, Text, document
 
 _DIGITS = 4
 
@@ -45,13 +45,13 @@ def render(
     return document([*blocks, *covariance(robust)])
 
 
-def covariance(robust: str | None) -> list[Block]:
+def covariance(robust: str | None) -> list[Section]:
     return [f"Standard errors and tests: {robust}"] if robust else []
 
 
 def single(
     table: Table, names: Sequence[str], overall: Overall | None, notes: Sequence[str]
-) -> list[Block]:
+) -> list[Section]:
     """The `notes` follow the residual standard error."""
     kept = ~table.aliased
     count = kept.sum()
@@ -75,12 +75,13 @@ def single(
     note = f" ({len(kept) - count} not defined because of singularities)"
     (sigma,) = numbers.column([float(f"{table.sigma:.{_DIGITS}g}")], _DIGITS)
     r2, adjusted = map(_rounded, (table.r_squared, table.adj_r_squared))
-    lines: list[Block] = [
+    lines: list[Section] = [
         "Coefficients:" + ("" if kept.all() else note),
         Grid(names, headers, columns),
         *legend,
         "",
-        f"Residual standard error: {sigma} on {round(float(table.df_resid), 2):.15g} degrees of freedom",
+        f"Residual standard error: {sigma} on {round(float(table.df_resid), 2):.15g} "
+        "degrees of freedom",
         *notes,
     ]
     if not overall or overall.df_num:
@@ -102,7 +103,7 @@ def _rounded(value: np.ndarray | float) -> str:
     return f"{value:{_DIGITS + 1}.{_DIGITS}g}".replace("nan", "NaN").replace("inf", "Inf")
 
 
-def overview(table: Table, names: Sequence[str]) -> list[Block]:
+def overview(table: Table, names: Sequence[str]) -> list[Section]:
     count, p = table.sigma.size, len(names)
     coef = np.where(table.aliased, np.nan, table.coef).reshape(count, p)
     significant = (table.pvalue < 0.05).reshape(count, p).sum(0)

@@ -14,7 +14,7 @@ import scipy
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jaxlm._distributions import host, snedecor, student
+from jaxlm._distributions import concrete, snedecor, student
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import namespace, special, standard_promotion
 
@@ -74,7 +74,7 @@ def _distinct(array: Any) -> tuple[Any, Any]:
 @functools.lru_cache(256)
 def _solve_one(log_alpha: float, df_num: float, df_den: float) -> Any:
     alpha, rest = math.exp(log_alpha), -math.expm1(log_alpha)
-    if alpha < host.SMALLEST:
+    if alpha < concrete.SMALLEST:
         return _f_newton(*np.float64([log_alpha, df_num, df_den]))  # pyright: ignore
     # SciPy is given the smaller tail, which has all its digits.
     if df_den == np.inf:

@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 from jax import Array
 
-from jaxlm._distributions import host
+from jaxlm._distributions import concrete
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import namespace, nowhere, standard_promotion, stop_gradient
 
@@ -44,7 +44,7 @@ def log_tail(
     if namespace(f, df_num, df_den) is not np:
         return _log_tail(f, df_num, df_den)
     arguments = (np.asarray(a, float) for a in (f, df_num, df_den))
-    return host.from_scipy(_upper, _lower, _log_tail, *arguments).astype(
+    return concrete.from_scipy(_upper, _lower, _log_tail, *arguments).astype(
         f.dtype, copy=False
     )
 

@@ -20,7 +20,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from numpy.polynomial import Chebyshev, Polynomial
 
-from jaxlm._distributions import host
+from jaxlm._distributions import concrete
 from jaxlm._runtime.namespace import namespace, special
 
 if TYPE_CHECKING:
@@ -41,14 +41,14 @@ def log_tail(
         return _traced(t, df)
     if not isinstance(t.size, int) or t.size < _FEW:
         sizes = abs(t).astype(float, copy=False), np.asarray(df, float)
-        return host.from_scipy(_upper, _lower, _log_tail, *sizes).astype(
+        return concrete.from_scipy(_upper, _lower, _log_tail, *sizes).astype(
             t.dtype, copy=False
         )
     if (low := np.min(df)) != np.max(df) or np.broadcast(t, df).shape != t.shape:
-        return host.in_blocks(_log_tail, t, df)
+        return concrete.in_blocks(_log_tail, t, df)
     if not isinstance(t.size, int) or t.size < _MANY:
-        return host.in_blocks(_log_tail, t, low)
-    return cast("Array", host.from_table(_log_tail, np.asarray(t), float(low)))
+        return concrete.in_blocks(_log_tail, t, low)
+    return cast("Array", concrete.from_table(_log_tail, np.asarray(t), float(low)))
 
 
 def _upper(t: np.ndarray, df: np.ndarray) -> np.ndarray:

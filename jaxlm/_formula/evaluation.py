@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._formula import functions, panel, values
+from jaxlm._formula import panel, r_functions, values
 from jaxlm._formula.frames import Frame
-from jaxlm._formula.functions import CONSTANTS, FUNCTIONS
 from jaxlm._formula.operators import OPERATORS
+from jaxlm._formula.r_functions import CONSTANTS, FUNCTIONS
 from jaxlm._formula.syntax import Expression
 from jaxlm._formula.values import Factor, Matrix, Value
 from jaxlm._inputs.checks import nearest
@@ -53,7 +53,7 @@ class Evaluation:
                 kept = found if isinstance(found, bool) else values.wrap(found)
                 return self.memory.setdefault((node, "value"), kept)
             case ast.List(items) | ast.Tuple(items):
-                return self._apply(functions.combine, *map(self.value, items))
+                return self._apply(r_functions.combine, *map(self.value, items))
             case ast.UnaryOp(op, operand):
                 return self._apply(OPERATORS[type(op)], self.value(operand))
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]):
@@ -66,7 +66,7 @@ class Evaluation:
             case ast.Call(ast.Name("cbind"), args, keywords):
                 named = [(ast.unparse(a), self.value(a)) for a in args]
                 named += [(str(k.arg), self.value(k.value)) for k in keywords]
-                return self._apply(functions.cbind, named)
+                return self._apply(r_functions.cbind, named)
             case ast.Call(ast.Name(name)):
                 return self._call(node, re.sub("^(splines|stats|base)::", "", name))
         raise ValueError(
@@ -102,16 +102,20 @@ class Evaluation:
         nodes, keywords = node.args, {str(k.arg): k.value for k in node.keywords}
         owner, _, method = name.rpartition(".")
         args: list[Any] = []
-        if name not in FUNCTIONS and method in functions.SUMMARIES and owner in self.frame:
+        if (
+            name not in FUNCTIONS
+            and method in r_functions.SUMMARIES
+            and owner in self.frame
+        ):
             args, name = [self._column(node.func, owner)], method
-        elif name in functions.OF_FACTORS and (nodes or "x" in keywords):
+        elif name in r_functions.OF_FACTORS and (nodes or "x" in keywords):
             first, *nodes = [keywords.pop("x"), *nodes] if "x" in keywords else nodes
-            args = [self._factor(first, name in functions.REFACTORS)]
+            args = [self._factor(first, name in r_functions.REFACTORS)]
         elif name == "interaction":
             args, nodes = [self._factor(part, False) for part in nodes], []
         args += map(self.value, nodes)
         named = {key.replace(".", "_"): self.value(a) for key, a in keywords.items()}
-        if name in functions.LEARNERS:
+        if name in r_functions.LEARNERS:
             named["_state"] = self.memory.setdefault((node, "state"), {})
         if name in ("lag", "diff"):
             result = self._apply(
@@ -119,19 +123,19 @@ class Evaluation:
             )
         elif name in FUNCTIONS:
             result = self._apply(FUNCTIONS[name], *args, **named)
-            if name in functions.TO_NUMBERS and args and isinstance(args[0], Factor):
+            if name in r_functions.TO_NUMBERS and args and isinstance(args[0], Factor):
                 self._excuse(values.is_missing(result))
         else:
             result = self._call_theirs(node, name, args, named)
-        if name in functions.SUMMARIES or not self._is_per_row(result):
+        if name in r_functions.SUMMARIES or not self._is_per_row(result):
             self.memory[node, "value"] = result
         return result
 
     def _earlier(self, periods: int) -> np.ndarray:
         if self.frame.panel is None:
             raise ValueError(
-                'the rows have no order in time. Pass `time="year"` to `lm`, and for a panel '
-                '`unit="firm"`'
+                'the rows have no order in time. Pass `time="year"` to `lm`, and for a '
+                'panel `unit="firm"`'
             )
         rows = self.frame.panel.earlier(periods)
         gaps = [values.is_missing(self.frame[name]) for name in self.columns]
@@ -170,7 +174,7 @@ class Evaluation:
             raise ValueError(
                 f"`{label}` cannot be computed for new rows: what `{name}` gives for one "
                 "row depends on the others. Use `mean`, `scale` or the like, which are "
-                "remembered."
+                "cached."
             )
 
         def on(rows: Any) -> Any:

@@ -40,11 +40,9 @@ class Frame:
             keys = list(self._source)
         elif isinstance(data, pd.DataFrame):
             # pandas copies on write, so later changes to the caller's frame do not show.
-            self._source, self.nrows, self.index = (
-                data.copy(deep=False),
-                len(data),
-                data.index,
-            )
+            self._source = data.copy(deep=False)
+            self.nrows = len(data)
+            self.index = data.index
             keys = data.columns.tolist()
         else:
             self._source = nw.from_native(data, eager_only=True, pass_through=True)

@@ -41,6 +41,6 @@ def within_limits() -> Generator[None]:
     except (RecursionError, OverflowError) as error:
         fault = "long or deeply nested" if isinstance(error, RecursionError) else "large"
         raise ValueError(
-            f"A part of the formula is too {fault} to compute. Compute it as a column of the "
-            "data, or write `.` for many columns."
+            f"A part of the formula is too {fault} to compute. Compute it as a column of "
+            "the data, or write `.` for many columns."
         ) from None

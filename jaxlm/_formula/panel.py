@@ -31,8 +31,9 @@ class Panel:
             periods = (times - times[:1]).astype(np.int64)
         else:
             raise ValueError(
-                f"The time `{self.name}` holds {column.describe()}, but needs whole numbers, "
-                "periods or dates. Convert text with `pandas.to_datetime`, or number the periods."
+                f"The time `{self.name}` holds {column.describe()}, but needs whole "
+                "numbers, periods or dates. Convert text with `pandas.to_datetime`, or "
+                "number the periods."
             )
         return np.append(periods - periods[:1], -1)[codes]
 
@@ -52,7 +53,8 @@ class Panel:
             same = " and ".join(f"`{name}`" for name in (*self.units, self.name))
             remedy = "Keep one row for each." if self.units else "For a panel, pass `unit`."
             raise ValueError(
-                f"Rows {first} and {second} (counting from 0) have the same {same}. {remedy}"
+                f"Rows {first} and {second} (counting from 0) have the same {same}. "
+                f"{remedy}"
             )
         return order
 

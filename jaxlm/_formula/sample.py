@@ -138,8 +138,8 @@ class Sample:
         alone = counted & ~effects.without_singletons(factors, counted)
         if (alone == counted).all():
             raise ValueError(
-                f"No rows are left: each is alone in a level of {' or '.join(codes)}. Absorb "
-                "factors whose levels have several rows."
+                f"No rows are left: each is alone in a level of {' or '.join(codes)}. "
+                "Absorb factors whose levels have several rows."
             )
         complete, counted = complete & ~alone, counted & ~alone
         w[~complete] = 0
@@ -234,7 +234,7 @@ def _read_clusters(clusters: Any, frame: Frame) -> Int[np.ndarray, " n"]:
     if isinstance(clusters, str):
         return number_rows([frame.column(clusters).levels()[1]])
     frame.check_rows("clusters", clusters, np.shape(clusters))
-    return number_labels("clusters", clusters, (frame.nrows,))
+    return np.asarray(number_labels("clusters", clusters, (frame.nrows,)))
 
 
 def _plain(column: np.ndarray | Factor) -> np.ndarray | Factor:

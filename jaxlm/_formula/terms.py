@@ -113,7 +113,7 @@ def parse(formula: str, columns: Sequence[str]) -> Terms:
 
 
 def updated(old: Terms, change: str) -> str:
-    """As in R's `update`, a `.` on either side stands for that side of the `old` formula."""
+    """As in R's `update`, a `.` stands for that side of the `old` formula."""
     check_text(change)
     tokens, dot = syntax.tokenize(change), Token("name", ".")
     split = tokens.index(_TILDE) if _TILDE in tokens else -1
@@ -221,7 +221,7 @@ def _end_of_variable(tokens: Sequence[Token], start: int) -> int:
 def _misplaced(token: Token) -> str:
     remedy = "Write arithmetic and comparisons inside `I()`, and odd names in backticks."
     if token.symbol == "|":
-        remedy = "Fixed effects follow all the terms, as in `y ~ x | g`; there are no random ones."
+        remedy = "Fixed effects come last, as in `y ~ x | g`. There are no random effects."
     return f"`{token.value}` cannot stand among the terms of a formula. {remedy}"
 
 

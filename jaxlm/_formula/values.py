@@ -144,8 +144,8 @@ def read(column: Column, name: str = "") -> np.ndarray | Factor:
         return Factor.logical(numbers == 1, column.gaps())
     if column.content in ("mixed", "complex numbers"):
         raise TypeError(
-            f"Column `{name}` holds {column.describe()}. Convert it to one type: numbers (as "
-            "`pandas.to_numeric` does), text, booleans or dates."
+            f"Column `{name}` holds {column.describe()}. Convert it to one type: numbers "
+            "(as `pandas.to_numeric` does), text, booleans or dates."
         )
     numbers = np.array(column.numbers(), np.float64).view(Numbers)
     numbers.column = column

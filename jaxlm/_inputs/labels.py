@@ -31,7 +31,7 @@ def number_pairs(a: AnyArray, b: AnyArray) -> AnyArray:
     xp = namespace(a, b)
     a, b = xp.broadcast_arrays(a, b)
     if xp is np:
-        pairs = a.clip(0) * (np.int64(b.max(initial=0)) + 1) + b.clip(0)
+        pairs = a.clip(0) * np.int64(int(b.max(initial=0)) + 1) + b.clip(0)
         return number_labels("clusters", pairs, pairs.shape)
     order = jnp.lexsort((a, b))
     a, b = (jnp.take_along_axis(codes, order, -1) for codes in (a, b))
@@ -60,8 +60,8 @@ def read_time(value: ArrayLike, rows: tuple[int, ...], lags: int | None) -> AnyA
     if times.dtype.kind not in "iuf" or (times % 1 != 0).any():
         example = times[times % 1 != 0] if times.dtype.kind == "f" else times
         raise ValueError(
-            f"`time` holds {example[:1].tolist()[0]!r}, but needs whole numbers. Number the "
-            "periods, such as `12 * year + month`; `jaxlm.lm` also takes dates."
+            f"`time` holds {example[:1].tolist()[0]!r}, but needs whole numbers. Number "
+            "the periods, such as `12 * year + month`; `jaxlm.lm` also takes dates."
         )
     # The default number of lags stays far below 1,000.
     gaps = np.minimum(np.diff(times, prepend=times[:1]), max(lags or 0, 1000) + 1)

@@ -5,8 +5,8 @@ from typing import Any, cast
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._likelihood.functions import Versioned
 from jaxlm._likelihood.means import Dataset, Model, linearise
+from jaxlm._likelihood.user_functions import Versioned
 from jaxlm._linalg import derivatives, engine
 from jaxlm._linalg.small import matmul, nonzero
 from jaxlm._linalg.solution import ResponseSolution, Solution
@@ -31,10 +31,8 @@ def fit_curve(
         return dataset.weigh(dataset.y - mean(coef, dataset.X, constants))
 
     given = lax.stop_gradient((dataset, constants))
-    response, limits = (
-        dataset.weigh(dataset.y),
-        cast("Any", bounds and (lower, upper)) or None,
-    )
+    response = dataset.weigh(dataset.y)
+    limits = cast("Any", bounds and (lower, upper)) or None
     end = marquardt.minimise(residuals, init, given, response, limits)
     on_bound = (end.coef == lower) | (end.coef == upper)
     held = on_bound if bounds else jnp.zeros(len(init), bool)
@@ -79,7 +77,7 @@ def fit_curve(
 
         unit = nonzero(jnp.maximum(end.norm, end.rounding))
         limit = jnp.where(held, jnp.where(end.coef == lower, lower, upper), 0 * end.coef)
-        data = dataset.harmless(model.value, end.coef), constants, limit
+        data = dataset.with_stand_ins(model.value, end.coef), constants, limit
         basis = design.root * unit + jnp.diag(held.astype(init.dtype))
         fit = implicit.at_optimum(objective, results, end.coef, basis, converged, data)
     else:

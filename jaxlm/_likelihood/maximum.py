@@ -15,8 +15,8 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlm._inputs.arrays import real_array
-from jaxlm._likelihood import functions
-from jaxlm._likelihood.functions import Static, Versioned
+from jaxlm._likelihood import user_functions
+from jaxlm._likelihood.user_functions import Static, Versioned
 from jaxlm._linalg.small import inverse_cholesky, matmul, matvec
 from jaxlm._model.estimates import nan_where
 from jaxlm._optimize import implicit
@@ -106,7 +106,7 @@ def maximize_likelihood(
     # An object among the fixed arguments may change too.
     sources = loglik, *(a.value for a in fixed if a and not isinstance(a.value, int | str))
     with calls.scope(dtype, (init, traced)):
-        known = functions.versioned(call, sources, call.minus_loglik, init, traced)
+        known = user_functions.versioned(call, sources, call.minus_loglik, init, traced)
     return calls.run_compiled(_maximize, dtype, init, traced, known=known, rest=call[1:])
 
 
@@ -144,7 +144,7 @@ class _Call(NamedTuple):
 
     def minus_loglik(self, params: Any, traced: list[Array | None]) -> Array:
         params = jax.tree.map(lambda a: a.astype(self.dtype), params)
-        value = functions.traced_call(
+        value = user_functions.traced_call(
             _USAGE, self.loglik.value, params, *self.arguments(traced)
         )
         if value.shape:
@@ -162,7 +162,7 @@ def _maximize(
     call = known.value
     start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
     start = control.varying_like(start, traced)
-    functions.check_indices(
+    user_functions.check_indices(
         _USAGE,
         lambda params, *data: call.loglik.value(params, *call.arguments(data)),
         [unravel(start), *traced],

@@ -16,11 +16,11 @@ from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_columns, check_entries, check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.libraries import column_names
-from jaxlm._likelihood import functions, saturation
-from jaxlm._likelihood.functions import Static, Versioned
+from jaxlm._likelihood import saturation, user_functions
+from jaxlm._likelihood.user_functions import Static, Versioned
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.small import matvec
-from jaxlm._model.solving import by_response
+from jaxlm._model.layout import by_response
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import AnyArray, is_traced
 
@@ -69,20 +69,22 @@ class Model(NamedTuple):
 
     def check(self, coef: Array, X: Array) -> None:
         if self.function:
-            functions.check_indices(_USAGE, self.function.value, self._arguments(coef, X))
+            user_functions.check_indices(
+                _USAGE, self.function.value, self._arguments(coef, X)
+            )
 
     def versioned(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Versioned[Any]:
         """As a static argument, for batches of these arrays."""
         if self.function is None:
             return Versioned(self)
         shapes = (jax.ShapeDtypeStruct(s, dtype) for s in (coef.shape[-1:], X.shape[-2:]))
-        known = functions.versioned(self, [self.function.value], self._plain, *shapes)
+        known = user_functions.versioned(self, [self.function.value], self._plain, *shapes)
         return dataclasses.replace(known, version=(known.version, self.vector))
 
     def _plain(self, coef: Array, X: Array) -> Array:
         if self.function is None:
             return matvec(X, coef)
-        values = functions.traced_call(
+        values = user_functions.traced_call(
             _USAGE, self.function.value, *self._arguments(coef, X)
         )
         if values.shape not in ((len(X),), (len(X), 1), ()):
@@ -125,7 +127,7 @@ class Dataset(NamedTuple):
         gap = jnp.isnan(self.X).any(1) | jnp.isnan(self.y) | jnp.isnan(self.each_weight)
         return self._replace(weights=jnp.where(gap, 0, self.each_weight))
 
-    def harmless(self, mean: Mean, coef: Array) -> Dataset:
+    def with_stand_ins(self, mean: Mean, coef: Array) -> Dataset:
         """The same fit, in which no row of weight 0 can put NaN into a derivative."""
         X, y, weights = self
         if weights is None or not len(y):

@@ -17,8 +17,8 @@ from jaxlm._inputs.alignment import check_columns
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._inputs.libraries import column_names
 from jaxlm._likelihood.curves import fit_curve
-from jaxlm._likelihood.functions import Static, Versioned
 from jaxlm._likelihood.means import Mean, Model, Problem
+from jaxlm._likelihood.user_functions import Static, Versioned
 from jaxlm._linalg.batches import over_batch
 from jaxlm._model import prediction
 from jaxlm._model.estimates import Estimates, nan_where

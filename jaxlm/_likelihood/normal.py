@@ -13,11 +13,11 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 
 from jaxlm._inputs.arrays import ArrayLike, real_array
-from jaxlm._likelihood.functions import Versioned
 from jaxlm._likelihood.means import Dataset, Mean, Model, Problem
+from jaxlm._likelihood.user_functions import Versioned
 from jaxlm._linalg.small import matmul
 from jaxlm._model.estimates import is_positive, nan_where, sqrt
-from jaxlm._model.solving import Plan, solve
+from jaxlm._model.layout import Plan, solve
 from jaxlm._runtime.namespace import is_traced
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _derivative(
 def _observed(
     mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array, *, order: int
 ) -> Array:
-    data = data.harmless(mean.value, coef)
+    data = data.with_stand_ins(mean.value, coef)
     X, y, weights = data.X, data.y, data.each_weight
     return _derivative(
         lambda c: (weights * (y - mean.value(c, X)) ** 2).sum(),
@@ -163,7 +163,7 @@ def _observed(
 
 def _expected(mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array) -> Array:
     """Block diagonal: the residuals' part of the Hessian has expectation 0."""
-    data = data.harmless(mean.value, coef)
+    data = data.with_stand_ins(mean.value, coef)
     X, weights = data.X, data.each_weight
     values, jacobian = mean.value.linearise(coef, X)
     gram = matmul(jacobian.T * weights, jacobian) / sigma2
@@ -179,7 +179,7 @@ def _of_variance(weights: Array, sigma2: Array) -> Array:
 
 
 def _bound(mean: Versioned[Model], data: Dataset, coef: Array, sigma2: Array) -> Array:
-    data = data.harmless(mean.value, coef)
+    data = data.with_stand_ins(mean.value, coef)
     X, y, weights = data.X, data.y, data.each_weight
     _, jacobian = mean.value.linearise(coef, X)
     fit = solve(jacobian, y, weights, Plan(coef.dtype))

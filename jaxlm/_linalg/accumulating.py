@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from jaxlm._linalg import derivatives, engine
-from jaxlm._linalg.grafts import graft
 from jaxlm._linalg.small import cholesky, finite, matmul, matvec, nonzero, row_sum
 from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
+from jaxlm._linalg.surrogates import with_derivatives_of
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
 
@@ -67,7 +67,7 @@ class Accumulated(NamedTuple):
         T, xp = engine.reduce(data, drop), namespace(data)
         if xp is np:
             return cls(T)
-        weights, (X, Y, _) = data.row_weights(drop), data.spread_out()
+        weights, (X, Y, _) = data.row_weights(drop), data.broadcast()
         ones = xp.ones((*X.shape[:-1], 1), X.dtype)
         weights = ones if weights is None else finite(weights) * ones
         centred = finite(xp.concatenate([X, Y], -1) - T.offset[..., None, :])
@@ -104,16 +104,12 @@ class Accumulated(NamedTuple):
 
     def reweighted(self, factor: Float[Any, "*#batch"]) -> Accumulated:
         """With each weight multiplied by `factor`."""
-        old, xp, fixed = (
-            stop_gradient(self.triangle),
-            namespace(self, factor),
-            stop_gradient(factor),
-        )
+        old = stop_gradient(self.triangle)
+        xp = namespace(self, factor)
+        fixed = stop_gradient(factor)
         logs = old.nobs.astype(factor.dtype) * xp.log(nonzero(factor))
-        root_weight, log_weight = (
-            old.root_weight * xp.sqrt(fixed),
-            old.log_weight + stop_gradient(logs),
-        )
+        root_weight = old.root_weight * xp.sqrt(fixed)
+        log_weight = old.log_weight + stop_gradient(logs)
         T = old._replace(root_weight=root_weight, log_weight=log_weight)
         gone = fixed == 0
         T = Triangle._make(
@@ -127,10 +123,8 @@ class Accumulated(NamedTuple):
         sums = _sums(
             rows, ((factor - fixed) * old.root_weight**2)[..., None, None], T.p, logs
         )
-        new, (cross, square, log_weight) = (
-            _vanishing(T, sums),
-            self.change or Change.none(T),
-        )
+        new = _vanishing(T, sums)
+        cross, square, log_weight = self.change or Change.none(T)
         cross, square = cross * factor[..., None, None], square * factor[..., None]
         change = Change(new.cross + cross, new.square + square, new.log_weight + log_weight)
         return Accumulated(T, change.moved(finite(old.offset - T.offset)))
@@ -151,11 +145,11 @@ def _sums(rows: Any, weights: Any, p: int, log_weight: Any) -> Change:
 
 
 def _vanishing(T: Triangle, sums: Change) -> Change:
-    return Change(*map(graft, Change.none(T), sums))
+    return Change(*map(with_derivatives_of, Change.none(T), sums))
 
 
 def _changed(solution: Solution, T: Triangle, change: Change) -> Solution:
-    """The solution after any `change`, in the coordinates in which the design was orthonormal."""
+    """The solution after any `change`, found in the design's orthonormal coordinates."""
     (design, response), xp, p = solution, namespace(T), T.p
     basis, coef, offset, scale = finite(
         (design.basis, response.coef, T.offset, response.scale)
@@ -189,7 +183,8 @@ def _changed(solution: Solution, T: Triangle, change: Change) -> Solution:
         rss / scale / scale,
         (total - rss) / scale / scale,
     )
-    # The values stay those of the triangle, so XLA computes none of this without a derivative.
+    # The values stay those of the triangle, so XLA computes none of this without a
+    # derivative.
     return derivatives.replaced(
-        solution, tuple(map(graft, derivatives.smooth(solution), changes))
+        solution, tuple(map(with_derivatives_of, derivatives.smooth(solution), changes))
     )

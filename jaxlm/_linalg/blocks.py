@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlm._linalg.grafts import graft
+from jaxlm._linalg.surrogates import with_derivatives_of
 from jaxlm._runtime import control, threads
 from jaxlm._runtime.namespace import namespace
 
@@ -65,7 +65,9 @@ def blockwise[T](
     # The transpose of each slice would be as large as the batch, so derivatives go round.
     return jax.tree.map(
         lambda value, whole: (
-            graft(value, whole) if jnp.issubdtype(value.dtype, jnp.floating) else value
+            with_derivatives_of(value, whole)
+            if jnp.issubdtype(value.dtype, jnp.floating)
+            else value
         ),
         values,
         function(*arguments),

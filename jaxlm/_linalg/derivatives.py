@@ -15,9 +15,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxlm._linalg.grafts import graft, nan_if_used
 from jaxlm._linalg.small import across, einsum, finite, matmul, nonzero, row_sum
 from jaxlm._linalg.solution import Solution, pivoted, with_pivoted
+from jaxlm._linalg.surrogates import nan_if_used, with_derivatives_of
 from jaxlm._linalg.triangle import Data
 from jaxlm._runtime.namespace import standard_promotion
 
@@ -53,7 +53,7 @@ def attach(data: Data, solution: Solution, drop: bool, row_axes: _Axes = ()) -> 
 def _attached(gaps: bool, row_axes: _Axes, data: Data, solution: Solution) -> _Smooth:
     # `scan` can strip a function of its rule. What is left then has the first derivative.
     linear = _tangents(gaps, row_axes, lax.stop_gradient(data), solution, data)
-    return tuple(map(graft, smooth(solution), linear))
+    return tuple(map(with_derivatives_of, smooth(solution), linear))
 
 
 def _attached_jvp(

@@ -59,12 +59,13 @@ def without_singletons(factors: Sequence[Factor], present: Bool[Any, " n"]) -> A
 
 
 def connected_sets(a: Factor, b: Factor, present: Bool[Any, " n"]) -> Int[Any, " levels"]:
-    """A label for the set of each level of `a`, and then of `b`. Rows connect the levels."""
+    """The connected set of each level of `a`, and then of `b`. Rows connect levels."""
     size = a.levels + b.levels
     if namespace(a.codes, present) is np:
         ends = np.stack([a.codes, b.codes + a.levels])
         ends = ends if present.all() else ends[:, present]
-        # A sample of the rows joins most sets. Only rows that still link two are left to do.
+        # A sample of the rows joins most sets. Only rows that still link two are left to
+        # do.
         sets = _components(ends[:, :: max(ends.shape[1] // (4 * size), 1)], size)
         ends = sets[ends]
         return _components(ends[:, ends[0] != ends[1]], size)[sets]
@@ -83,7 +84,7 @@ def connected_sets(a: Factor, b: Factor, present: Bool[Any, " n"]) -> Int[Any, "
 def solve(
     factors: Sequence[Factor], weights: Float[Any, " n"], values: Float[Any, "n k"]
 ) -> list[Float[Any, "levels k"]]:
-    """Effects of each factor whose sum best fits each column; NaN if they do not converge."""
+    """The factors' effects whose sum best fits each column; NaN without convergence."""
     xp = namespace(factors, weights, values)
     order = sorted(range(len(factors)), key=lambda i: -factors[i].levels)
     factors = [factors[i] for i in order]

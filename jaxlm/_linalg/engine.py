@@ -98,7 +98,7 @@ def solve_triangle(triangle: Triangle) -> Solution:
 
 
 def _are_triangles(arrays: Sequence[Any]) -> bool:
-    """The primitive takes rows; or else triangles, to be merged, or to be solved if there is one."""
+    """The primitive takes rows, several triangles to merge, or one triangle to solve."""
     return len(arrays) == len(Triangle._fields)
 
 
@@ -153,10 +153,8 @@ def _in_plain_jax(*arrays: Array, drop: bool, solving: bool, wanted: Any) -> lis
         results = gram_schmidt.solve(_only(parts)) if solving else householder.merge(parts)
     else:
         results = (portable.solve if solving else portable.reduce)(Data(*arrays), drop)
-    fields, types = (
-        jax.tree.leaves(results),
-        _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted),
-    )
+    fields = jax.tree.leaves(results)
+    types = _types(*map(jax.typeof, arrays), solving=solving, wanted=wanted)
     return [fields[i].astype(kind.dtype) for i, kind in zip(wanted, types, strict=True)]
 
 

@@ -185,10 +185,8 @@ def _merge_in_levels(parts: Triangle, count: int) -> Triangle:
     """One triangle for each `count` in a row, which is a power of two."""
     while count > 1:
         fan = count if count <= 16 else 8
-        parts, count = (
-            merge(_with_batch(parts, 1, (len(parts.nobs) // fan, fan))),
-            count // fan,
-        )
+        parts = merge(_with_batch(parts, 1, (len(parts.nobs) // fan, fan)))
+        count = count // fan
     return parts
 
 

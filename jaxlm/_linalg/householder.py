@@ -43,7 +43,7 @@ def factor(rows: Any, p: int) -> tuple[Any, Any]:
 def reduce(data: Data, drop: bool) -> Triangle:
     """The triangle of each dataset, which has at least one row."""
     xp, dtype = namespace(data), data.X.dtype
-    X, Y, weights = data.spread_out()
+    X, Y, weights = data.broadcast()
     values, weights = xp.concatenate([X, Y], -1), Data(X, Y, weights).row_weights(drop)
     weights = xp.ones((*X.shape[:-1], 1), dtype) if weights is None else weights
     # XLA would spend seconds on arithmetic with constant weights.
@@ -103,7 +103,7 @@ def _centre(values: Any, remainders: Any, roots: Any) -> tuple[Any, ...]:
 
 
 def _total(rows: Any) -> Any:
-    """The sum of the rows. NumPy adds a few in order, so that no layout changes the rounding."""
+    """The sum of the rows. A few are added in order, so their layout changes no bit."""
     if isinstance(rows, np.ndarray) and rows.shape[-2] <= 16:
         return functools.reduce(
             np.add, (rows[..., i, None, :] for i in range(rows.shape[-2]))

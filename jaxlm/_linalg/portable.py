@@ -22,7 +22,8 @@ from jaxlm._runtime import control
 _BLOCK_BYTES = 2 << 30
 # The stable way copies its rows several times, so it takes this share of them at once.
 _TURNS = 8
-# A turn is smaller still, for the sake of a few hard datasets, if it then has this much data.
+# A turn is smaller still, for the sake of a few hard datasets, if it then has this much
+# data.
 _FULL_BYTES = 32 << 20
 # Less data than this is not worth dividing.
 _SMALL_BYTES = 1 << 20

@@ -184,7 +184,7 @@ def _refined(
 def _moments(data: Data, drop: bool) -> _Moments:
     xp, dtype, (n, p) = namespace(data), data.X.dtype, data.X.shape[-2:]
     batch, weights = data.batch, data.row_weights(drop)
-    data, unit = Data(data.X, data.Y, weights).spread_out(), xp.ones(batch, dtype)
+    data, unit = Data(data.X, data.Y, weights).broadcast(), xp.ones(batch, dtype)
     nobs, log_weight = xp.full(batch, n), xp.zeros(batch, dtype)
     if data.weights is not None:
         nobs = (data.weights != 0).sum((-2, -1))
@@ -211,10 +211,8 @@ def _moments(data: Data, drop: bool) -> _Moments:
     least = rank.smallest_square(dtype) / float(np.finfo(dtype).eps) ** 2
     too_small = xp.where(square == 0, origin * origin, square) < least
     usable = ~some(too_small | (square == np.inf))
-    grade, spread = (
-        xp.full(square.shape, rank.SINGLE, dtype),
-        xp.sqrt(square - shift * shift),
-    )
+    grade = xp.full(square.shape, rank.SINGLE, dtype)
+    spread = xp.sqrt(square - shift * shift)
     facts = *two_sum(origin, shift), spread, grade, xp.sqrt(weight) * unit, log_weight, nobs
     # Without any weight the moments are NaN, but the data are not at fault.
     square = xp.where(nobs[..., None] == 0, 0, square)

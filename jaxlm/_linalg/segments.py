@@ -30,14 +30,14 @@ def sum_by(
         values = values if weights is None else values * weights[..., None]
         return jnp.vectorize(one, signature="(n),(n,k)->(count,k)")(codes, values)
 
-    weights = np.ones((), values.dtype) if weights is None else weights
-    *batch, n = shape = np.broadcast_shapes(codes.shape, values.shape[:-1], weights.shape)
+    scales: Any = np.ones((), values.dtype) if weights is None else weights
+    *batch, n = shape = np.broadcast_shapes(codes.shape, values.shape[:-1], scales.shape)
     size, k = math.prod(batch), values.shape[-1]
     codes = codes + count * np.arange(size).reshape(*batch, 1) if size != 1 else codes
-    codes, weights = (np.broadcast_to(a, shape).ravel() for a in (codes, weights))
+    codes, scales = (np.broadcast_to(a, shape).ravel() for a in (codes, scales))
     values = np.broadcast_to(values, (*shape, k)).reshape(size * n, k)
     # A sparse matrix with one entry in each column is many times faster than `add.at`.
-    parts = weights, codes, np.arange(size * n + 1, dtype=np.result_type(codes, np.int32))
+    parts = scales, codes, np.arange(size * n + 1, dtype=np.result_type(codes, np.int32))
     sums = scipy.sparse.csc_array(parts, (size * count, size * n)) @ values
     return sums.reshape(*batch, count, k)
 

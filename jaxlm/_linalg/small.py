@@ -18,9 +18,10 @@ from jaxlm._runtime import control
 from jaxlm._runtime.namespace import NUMPY_TYPES, namespace, nowhere
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Bool, Float
 
 
+# Up to these lengths, a sum and a Cholesky factor are written out, so that XLA fuses them.
 _SHORT_SUM = 10
 _WRITTEN_OUT = 8
 # From this many values on, NumPy's loops cost more than calling them does.
@@ -61,8 +62,8 @@ def finite[T](arrays: T) -> T:
     return jax.tree.map(lambda a: replace(~namespace(a).isfinite(a), 0, a), arrays)
 
 
-def tally(flags: Array) -> Int[Array, ""]:
-    """How many flags are true, in one kernel: XLA would compile a sum as a tree of them."""
+def anywhere(flags: Array) -> Bool[Array, ""]:
+    """`flags.any()` in one kernel. XLA would compile a lone reduction as a tree of them."""
     ones, zero = flags.astype(jnp.int32), np.int32(0)
     count, top = lax.reduce(
         (ones, ones),
@@ -70,11 +71,7 @@ def tally(flags: Array) -> Int[Array, ""]:
         lambda a, b: (lax.add(a[0], b[0]), lax.max(a[1], b[1])),
         range(ones.ndim),
     )
-    return lax.max(count, top)
-
-
-def anywhere(flags: Array) -> Bool[Array, ""]:
-    return tally(flags) > 0
+    return lax.max(count, top) > 0
 
 
 def if_any[T](flags: Array, yes: Callable[[], T], no: Callable[[], T]) -> T:
@@ -106,7 +103,7 @@ def total(a: Array, axis: int = 0) -> Array:
     return functools.reduce(lax.add, lax.split(a, [1] * a.shape[axis], axis)).squeeze(axis)
 
 
-def peak(a: Array, axis: int) -> Array:
+def peak(a: Any, axis: int) -> Any:
     """The largest absolute value. XLA fuses a pair of reductions, but not a lone one."""
     if isinstance(a, np.ndarray):
         return np.maximum(a.max(axis, initial=0), -a.min(axis, initial=0))
@@ -148,7 +145,7 @@ def dots(pairs: list[tuple[Array, Array]], axis: int = -1) -> list[Array]:
 
 def matmul(
     a: Float[Any, "*#batch i j"], b: Float[Any, "*#batch j l"]
-) -> Float[Array, "*batch i l"]:
+) -> Float[Any, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         if a.ndim > 2 and b.ndim <= a.ndim and math.prod(b.shape[:-2]) == 1:
@@ -165,8 +162,8 @@ def matmul(
 
 
 def matvec(
-    a: Float[Array, "*#batch i j"], v: Float[Array, "*#batch j"]
-) -> Float[Array, "*batch i"]:
+    a: Float[Any, "*#batch i j"], v: Float[Any, "*#batch j"]
+) -> Float[Any, "*batch i"]:
     if isinstance(a, np.ndarray) and isinstance(v, np.ndarray):
         if v.ndim == 1:
             return a @ v

@@ -29,7 +29,7 @@ class Data(NamedTuple):
         shapes = {a.shape[:-2] for a in self.arrays}
         return shapes.pop() if len(shapes) == 1 else jnp.broadcast_shapes(*shapes)
 
-    def spread_out(self) -> Data:
+    def broadcast(self) -> Data:
         """With the whole batch in each array."""
         xp, batch = namespace(self), self.batch
         return jax.tree.map(lambda a: xp.broadcast_to(a, batch + a.shape[-2:]), self)

@@ -16,14 +16,14 @@ from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._many import streams
 from jaxlm._model.kinds import Kind
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.pipeline import overlap, progress
 
 type Chunk = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]
 
-# A stream is long, so its blocks hold this many times the rows that stay in cache.
+# A stream is long, so its blocks are this many times as long as usual.
 _LARGER = 2
 
 
@@ -57,7 +57,9 @@ def fit_chunks(chunks: Iterable[Chunk]) -> Fit:
     floats = (a.astype(dtype) for a in triangle[:-1])
     solution = host.solve_triangles(Triangle._make([*floats, triangle.nobs]))
     estimates = calls.deliver(reader.layout.estimates(solution), dtype)
-    return Fit(estimates, Kind(reader.layout.many, reader.weighted, None, *reader.names))
+    columns, responses = reader.names
+    kind = Kind(reader.layout.many, reader.weighted, None, columns, responses)
+    return Fit(estimates, kind)
 
 
 class _Reader:

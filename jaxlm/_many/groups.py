@@ -13,14 +13,14 @@ from jaxlm._inputs.arrays import ArrayLike, check_eager
 from jaxlm._inputs.labels import number_labels, sort_labels
 from jaxlm._linalg import host
 from jaxlm._linalg.lanes.running import Datasets
-from jaxlm._many import blocks
-from jaxlm._many.partition import Block, Partition
+from jaxlm._many import slices
+from jaxlm._many.partition import PaddedGroups, Partition
 from jaxlm._model.covariances.clustered import Clustered
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.estimating import Arrays, with_covariance
 from jaxlm._model.job import Job
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime import calls, precision
 
 if TYPE_CHECKING:
@@ -111,16 +111,14 @@ def solve_groups(
     )
     fit = layout._replace(axis=1).estimates(solution)
 
-    def measure(block: Block) -> Any:
+    def measure(block: PaddedGroups) -> Any:
         labels = [block.gather(a) for a in given.labels]
         if isinstance(plan.covariance, Clustered):
             labels = [number_labels("clusters", a, a.shape) for a in labels]
-        X, y, weights = (
-            block.gather(given.X),
-            block.gather(given.y),
-            block.weights(given.weights),
-        )
-        some, arrays = blocks.take(fit, block.members), Arrays(X, y, weights, tuple(labels))
+        X = block.gather(given.X)
+        y = block.gather(given.y)
+        weights = block.weights(given.weights)
+        some, arrays = slices.take(fit, block.members), Arrays(X, y, weights, tuple(labels))
         return calls.on_host(with_covariance, some, arrays, plan=plan).sandwich
 
     if plan.covariance is None:

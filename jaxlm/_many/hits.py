@@ -18,10 +18,10 @@ from jaxlm._distributions import quantiles
 from jaxlm._inputs.arrays import ArrayLike, check_eager, real_array
 from jaxlm._linalg.rank import smallest_square
 from jaxlm._linalg.small import peak
-from jaxlm._many import blocks, scanning
+from jaxlm._many import scanning, slices
 from jaxlm._many.projection import Projection, Remainders
+from jaxlm._model.layout import Plan, solve_design
 from jaxlm._model.outcomes import Tabular
-from jaxlm._model.solving import Plan, solve_design
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.pipeline import progress
 
@@ -98,14 +98,14 @@ def scan_hits(
         return calls.deliver(_search(*precision.cast((X, Y), dtype), G, limit), dtype)
 
 
-def _search(X: np.ndarray, Y: Any, G: np.ndarray, limit: float) -> Hits:
+def _search(X: Any, Y: Any, G: Any, limit: float) -> Hits:
     (n, m), dtype = G.shape, X.dtype
-    design = Projection.of(solve_design(X, Plan(dtype)), X)  # pyright: ignore[reportArgumentType]
-    df = np.maximum(n - design.rank - 1, 1).astype(dtype)
-    log_limit = np.asarray(math.log(max(limit, np.finfo(float).tiny)))
+    design = Projection.of(solve_design(X, Plan(dtype)), X)
+    df: Any = np.maximum(n - design.rank - 1, 1).astype(dtype)
+    log_limit: Any = np.asarray(math.log(max(limit, np.finfo(float).tiny)))
     # Loose, so that rounding in the quantile loses no hit. The p-values then decide.
     least_t = (
-        0.999 * float(quantiles.critical_t(log_limit, float(df)))
+        0.999 * float(quantiles.critical_t(log_limit, df.astype(float)))
         if log_limit < -1e-3
         else 0
     )
@@ -116,7 +116,7 @@ def _search(X: np.ndarray, Y: Any, G: np.ndarray, limit: float) -> Hits:
     }
     width = min(_CANDIDATE_BYTES // (4 * n + 1) + 8, _MOST_CANDIDATES)
 
-    found = [(*np.zeros((2, 0), int), *np.zeros((2, 0), dtype))]
+    found: list[Any] = [(*np.zeros((2, 0), int), *np.zeros((2, 0), dtype))]
     for start in progress(starts := range(0, m, width), "scan", len(starts)):
         block = G[:, start : start + width]
         rough = block.astype(np.float32)
@@ -124,13 +124,13 @@ def _search(X: np.ndarray, Y: Any, G: np.ndarray, limit: float) -> Hits:
         for first, panel in panels.items():
             some = np.flatnonzero(_screen(panel, rough, squares, cosine))
             if len(some):
-                candidates = design.remove(block[:, some].astype(dtype))  # pyright: ignore[reportArgumentType]
+                candidates = design.remove(block[:, some].astype(dtype))
                 result = scanning.pairs(design, panel.responses, candidates)
                 at = np.nonzero(abs(result.coef / result.stderr) >= least_t)
                 found.append(
                     (first + at[0], start + some[at[1]], result.coef[at], result.stderr[at])
                 )
-    return _finish(blocks.join(found), df, limit)
+    return _finish(slices.join(found), df, limit)
 
 
 def _read_limit(value: ArrayLike) -> float:
@@ -172,8 +172,8 @@ def _finish(found: Any, df: Any, limit: float) -> Hits:
     kept = np.flatnonzero(
         np.where(pvalue > 0, pvalue, np.exp(log_pvalue, dtype=float)) <= limit * slack
     )
-    pvalue = np.minimum(pvalue, limit)
+    pvalue = pvalue.clip(max=limit)
     order = kept[np.argsort(response[kept], kind="stable")]
-    return blocks.take(
+    return slices.take(
         Hits(response, candidate, coef, stderr, tvalue, pvalue, log_pvalue), order
     )

@@ -10,7 +10,7 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.small import finite, matvec, nonzero, replace
 from jaxlm._linalg.triangle import Data
-from jaxlm._model.estimates import Estimates, Posterior, nan_where, spread_to
+from jaxlm._model.estimates import Estimates, Posterior, broadcast_all, nan_where
 from jaxlm._model.result import Fit
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import namespace, special, stop_gradient
@@ -58,15 +58,16 @@ def moderate(fit: Fit, *, trend: ArrayLike | None = None) -> Fit:
         trend = real_array("trend", trend)
         if trend.shape not in (fit.coef.shape[:-1], fit.coef.shape[-2:-1]):
             raise ValueError(
-                f"`trend` has shape {trend.shape}, but the fits have {fit.coef.shape[:-1]}. Pass "
-                "one number for each response, such as `Y.mean(0)`."
+                f"`trend` has shape {trend.shape}, but the fits have "
+                f"{fit.coef.shape[:-1]}. Pass one number for each response, such as "
+                "`Y.mean(0)`."
             )
     posterior = fit._call(_posterior, trend)
     return fit._with(fit._estimates._replace(posterior=posterior))
 
 
 def _posterior(fit: Estimates, trend: Any) -> Posterior:
-    fit, failed = fit._replace(posterior=None).harmless()
+    fit, failed = fit._replace(posterior=None).with_stand_ins()
     xp, df, known = fit.xp, fit.df_resid, ~(failed | fit.saturated)
     if not known.size:
         return Posterior(*[fit.response.rss] * 4)
@@ -88,7 +89,7 @@ def _posterior(fit: Estimates, trend: Any) -> Posterior:
     variance = variance + (1 - share) * xp.exp(prior_log - unit)
     total = xp.minimum(own + prior_df, own.sum(-1, keepdims=True))
     fields = xp.sqrt(variance) * xp.exp(unit / 2), total, xp.exp(prior_log / 2), prior_df
-    return Posterior(*map(fit.cast, spread_to(known.shape, *fields)))
+    return Posterior(*map(fit.cast, broadcast_all(known.shape, *fields)))
 
 
 def _prior(logs: Any, df: Any, known: Any, spline: Any) -> tuple[Any, Any]:
@@ -117,10 +118,8 @@ def _prior(logs: Any, df: Any, known: Any, spline: Any) -> tuple[Any, Any]:
         design, response = engine.solve(
             Data(spline, unbiased[..., None], known[..., None].astype(logs.dtype))
         )
-        centre, rank = (
-            matvec(spline, response.coef[..., 0, :]),
-            design.rank[..., None].astype(logs.dtype),
-        )
+        centre = matvec(spline, response.coef[..., 0, :])
+        rank = design.rank[..., None].astype(logs.dtype)
         flat = rank <= 1
     excess = mean((unbiased - centre) ** 2) * size / nonzero(size - rank)
     excess = excess - mean(functions.polygamma(1, df / 2))
@@ -135,7 +134,7 @@ def _prior(logs: Any, df: Any, known: Any, spline: Any) -> tuple[Any, Any]:
 
 
 def _spline(x: Any, known: Any) -> Any:
-    """A natural cubic spline with knots at quantiles. As in limma, a few responses get fewer."""
+    """A natural cubic spline with knots at quantiles; fewer knots for few responses."""
     xp, count = namespace(x), known.sum(-1, keepdims=True)
     ordered = xp.sort(xp.where(known, x, np.inf), stable=False)
     distinct = 1 + (

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 import scipy
 
-from jaxlm._many.blocks import block_rows, join, take
+from jaxlm._many.slices import block_rows, join, take
 from jaxlm._runtime import threads
 from jaxlm._runtime.pipeline import overlap, progress
 
 _ROWS_PER_TURN = 1 << 16
 
 
-class Block(NamedTuple):
+class PaddedGroups(NamedTuple):
     """`k` groups, each padded to `size` rows.
 
     Attributes:
@@ -68,7 +68,9 @@ class Partition:
         threads.share(copy, range(0, len(values), _ROWS_PER_TURN))
         return out
 
-    def per_group[T](self, step: Callable[[Block], T], width: int, octaves: int = 1) -> T:
+    def per_group[T](
+        self, step: Callable[[PaddedGroups], T], width: int, octaves: int = 1
+    ) -> T:
         """Join results that start with an axis of groups.
 
         A row takes `width` values; with 0, a block may be of any size. Its groups' sizes
@@ -80,7 +82,7 @@ class Partition:
             parts.append(result)
         return take(join(parts), np.argsort(np.concatenate(members)))
 
-    def per_row[T](self, step: Callable[[Block], T], width: int) -> T:
+    def per_row[T](self, step: Callable[[PaddedGroups], T], width: int) -> T:
         """Return results that start with `(k, size)` to their rows; NaN in the others."""
         whole: Any = None
         for block, result in self._run(step, width):
@@ -93,17 +95,15 @@ class Partition:
         return whole
 
     def _run[T](
-        self, step: Callable[[Block], T], width: int, octaves: int = 1
-    ) -> Iterator[tuple[Block, T]]:
-        def work(members: np.ndarray) -> tuple[Block, T]:
+        self, step: Callable[[PaddedGroups], T], width: int, octaves: int = 1
+    ) -> Iterator[tuple[PaddedGroups, T]]:
+        def work(members: np.ndarray) -> tuple[PaddedGroups, T]:
             block = self._block(members)
             return block, jax.tree.map(np.asarray, step(block))
 
         sizes = np.diff(self.bounds)
-        classes, items = (
-            (np.frexp(sizes.max(initial=0))[1] - np.frexp(sizes)[1]) // octaves,
-            [],
-        )
+        classes = (np.frexp(sizes.max(initial=0))[1] - np.frexp(sizes)[1]) // octaves
+        items = []
         for like in np.unique(classes):
             members = np.flatnonzero(classes == like)
             k = (
@@ -116,13 +116,11 @@ class Partition:
         items = items or [sizes]
         return progress(overlap(work, items), "groups", len(items))
 
-    def _block(self, members: np.ndarray) -> Block:
+    def _block(self, members: np.ndarray) -> PaddedGroups:
         starts = self.bounds[members]
         sizes = self.bounds[members + 1] - starts
         places = np.arange(sizes.max(initial=1))
-        present, rows = (
-            places < sizes[:, None],
-            np.zeros((len(members), len(places)), np.intp),
-        )
+        present = places < sizes[:, None]
+        rows = np.zeros((len(members), len(places)), np.intp)
         rows[present] = self.order[(starts[:, None] + places)[present]]
-        return Block(members, rows, present)
+        return PaddedGroups(members, rows, present)

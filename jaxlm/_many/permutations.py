@@ -26,8 +26,8 @@ from jaxlm._many.shuffling import Blocks, shuffle
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where
 from jaxlm._model.hypotheses import Hypothesis, joint_test
+from jaxlm._model.layout import Plan, solve
 from jaxlm._model.outcomes import Tabular
-from jaxlm._model.solving import Plan, solve
 from jaxlm._runtime import calls, control, precision
 from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
 from jaxlm._runtime.pipeline import progress
@@ -158,8 +158,9 @@ def _read_blocks(blocks: ArrayLike, n: int, flips: Any) -> Any:
         )
     if not is_traced(flips) and calls.to_host(flips).any():
         raise ValueError(
-            "`blocks` restricts permutations, but the model without `c` spans no constant, so "
-            "signs are flipped. Add an intercept; to test one, average each block's rows first."
+            "`blocks` restricts permutations, but the model without `c` spans no "
+            "constant, so signs are flipped. Add an intercept; to test one, average each "
+            "block's rows first."
         )
     return labels
 
@@ -172,18 +173,14 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
             statistic = Contrasts.of(fit, c[None]).tvalue()[:, 0]
         else:
             statistic = joint_test(fit, c, None, None).statistic
-        xp, (fit, X, responses, known) = (
-            fit.xp,
-            stop_gradient((fit, X, responses, statistic)),
-        )
+        xp = fit.xp
+        fit, X, responses, known = stop_gradient((fit, X, responses, statistic))
         fit = fit._replace(design=jax.tree.map(lambda a: a[0], fit.design))
         hypothesis, design = Hypothesis.of(fit, c), Projection.of(fit, X)
         hypothesis = hypothesis._replace(axes=hypothesis.axes.repeated())
-        Q, direction, scale = (
-            design.orthonormal,
-            finite(hypothesis.axes.rows),
-            fit.response.scale,
-        )
+        Q = design.orthonormal
+        direction = finite(hypothesis.axes.rows)
+        scale = fit.response.scale
         tested, eps = matmul(Q, direction.T), float(np.finfo(X.dtype).eps)
         # The null model holds a constant if the design does and the contrasts ignore it.
         flips = ~design.ones.any() | ((tested.sum(0) ** 2).sum() > _TIE * eps * len(X))
@@ -214,11 +211,13 @@ def _prepare(X: Array, Y: Array, c: Array, plan: Plan) -> tuple[Array, _Null]:
 def _count(
     key: Array, null: _Null, labels: Any, counts: Any, start: int, end: int, *, size: int
 ) -> tuple[Array, Array]:
-    """Add the draws from `start` to `end`, at most `size`, to the `counts`; and give their highest scores."""
-    ranks, blocks = (
-        [a.ndim - null.flips.ndim for a in null],
-        None if labels is None else Blocks.of(labels),
-    )
+    """Make the draws from `start` to `end`, which are at most `size`.
+
+    Returns:
+        The `counts` with those draws added, and the highest score of each draw.
+    """
+    ranks = [a.ndim - null.flips.ndim for a in null]
+    blocks = None if labels is None else Blocks.of(labels)
 
     def one(*fields: Array) -> tuple[Array, Array]:
         count = partial(_count_one, _Null(*fields), blocks, key, start, end, size)
@@ -243,10 +242,8 @@ def _count_one(
     (n, p), q = Q.shape, len(least)
     if not n * p * q:
         return jnp.zeros((2, q), jnp.int32), jnp.zeros(size, Q.dtype)
-    budget, eps = (
-        (3 * CACHE_BYTES if on_cpu else ACCELERATOR_BYTES) // Q.dtype.itemsize,
-        jnp.finfo(Q.dtype).eps,
-    )
+    budget = (3 * CACHE_BYTES if on_cpu else ACCELERATOR_BYTES) // Q.dtype.itemsize
+    eps = jnp.finfo(Q.dtype).eps
     panels, width = even_split(q, max(budget // max(2 * n, math.isqrt(budget)), 64))
     rounds, k = even_split(size, budget // max(n * min(p, width), p * width))
     residuals, padded = (_panels(a, panels, width) for a in (residuals, least))

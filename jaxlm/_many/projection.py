@@ -92,11 +92,13 @@ class Projection(NamedTuple):
         inverse, unit = unit_scale(xp, columns.dtype, replace(failed, 1, size))
         left, mean = _centre(replace(failed, 0, columns) * inverse, self.ones)
         effects = len(columns) * self.level[:, None] * mean
+        squares: Any = None
         for _ in range(2):
             part = matmul(self.centred.T, left)
             left, effects = left - _times(self.centred, part, left), effects + part
             squares = einsum("nk,nk->k", left, left)
-            # Where much has cancelled, a second projection removes the rounding of the first.
+            # Where much has cancelled, a second projection removes the rounding of the
+            # first.
             if nowhere((part * part).sum(0) > squares):
                 break
         whole = sqrt(squares + (effects * effects).sum(0))

@@ -20,8 +20,8 @@ from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.triangle import Data
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.job import Job
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime import calls, control
 from jaxlm._runtime.namespace import namespace
 
@@ -43,7 +43,7 @@ def fit_rolling(
     weights: Float[ArrayLike, "*batch n"] | Float[ArrayLike, "*batch n q"] | None = None,
     missing: Literal["propagate", "drop"] = "propagate",
 ) -> Fit:
-    """`fit` of the `window` rows that end at each row. Its time does not grow with `window`.
+    """`fit` of the `window` rows that end at each row, in the same time for any window.
 
     Args:
         X: The design, with its rows in order.
@@ -68,8 +68,8 @@ def fit_rolling(
     least = p + 1 if min_nobs is None else arguments.read_count("min_nobs", min_nobs)
     if window is not None and window < max(least, 1):
         raise ValueError(
-            f"`window` is {window}, but each fit needs {max(least, 1)} rows, so all would be "
-            "NaN. Lengthen it, or lower `min_nobs`."
+            f"`window` is {window}, but each fit needs {max(least, 1)} rows, so all would "
+            "be NaN. Lengthen it, or lower `min_nobs`."
         )
     first = window - 1 if window and min_nobs is None else 0
     options = {"window": window, "least": least, "first": first, "plan": job.plan}
@@ -80,9 +80,7 @@ def _roll(
     X: Any, y: Any, weights: Any, *, window: int | None, least: int, first: int, plan: Plan
 ) -> Estimates:
     layout, xp, n = Layout.of(X, y, weights, plan), namespace(X, y, weights), X.shape[-2]
-    data = layout.data(
-        *(a if a is None else a.astype(plan.dtype, copy=False) for a in (X, y, weights))
-    )
+    data = layout.data(*plan.cast((X, y, weights)))
     weights, axis = data.row_weights(plan.drop), len(data.batch)
     weights = xp.ones((*[1] * axis, n, 1), plan.dtype) if weights is None else weights
     solution = _windows(
@@ -114,7 +112,7 @@ def _roll(
 
 
 def _windows(data: Data, window: int | None) -> Solution:
-    """With two more batch axes: the blocks, and the rows of a block at which a window ends."""
+    """With two more batch axes: the block and the row in it at which a window ends."""
     xp, n, axis = namespace(data), data.X.shape[-2], len(data.batch)
     sizes = _ON_NUMPY if xp is np else _ON_JAX
     size = min(sizes, key=lambda size: size + (window or 0) % size)

@@ -20,7 +20,7 @@ from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_toleran
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where, sqrt
-from jaxlm._model.solving import Plan, solve_design
+from jaxlm._model.layout import Plan, solve_design
 from jaxlm._runtime import calls, control, precision
 from jaxlm._runtime.namespace import AnyArray, namespace, nowhere, stop_gradient
 
@@ -62,7 +62,7 @@ class Scan:
 
     def _test(self, field: str) -> Array:
         arrays = self.coef, self.stderr, self._df
-        return calls.remembered(self, field, t_field, self.coef.dtype, *arrays, field=field)
+        return calls.cached(self, field, t_field, self.coef.dtype, *arrays, field=field)
 
     def __repr__(self) -> str:
         return tables.render("Scan", {"coef": self.coef, "stderr": self.stderr})
@@ -162,7 +162,7 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
     close = fixed.min(0) < 1 / growth_limit(y.dtype)
     queue = np.flatnonzero(close) if xp is np else xp.flatnonzero(close, size=len(close))
 
-    def mend(i: Array, whole: Any) -> Array:
+    def recompute(i: Array, whole: Any) -> Array:
         j = queue[i]
         column = g[:, j, None]
         left = y - column * cosine[:, j]
@@ -172,8 +172,8 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
         whole[:, j] = squares
         return whole
 
-    mended = control.fori_loop(0, close.sum(), mend, fixed)
-    return mended if xp is np else mended + (rough - fixed)
+    recomputed = control.fori_loop(0, close.sum(), recompute, fixed)
+    return recomputed if xp is np else recomputed + (rough - fixed)
 
 
 def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Blocks(NamedTuple):
-    """The `rows` in order of their blocks; and for each of those places, its block's `first`."""
+    """The `rows` sorted by block, and for each of them the `first` place of its block."""
 
     rows: Int[Array, " n"]
     first: Int[Array, " n"]
@@ -27,7 +27,7 @@ class Blocks(NamedTuple):
 
 
 def shuffle(key: Array, n: int, blocks: Blocks | None, in_turn: bool) -> Int[Array, " n"]:
-    """Fisher and Yates's shuffle. A CPU makes its swaps `in_turn`, and a GPU all at once."""
+    """Fisher and Yates's shuffle. A CPU swaps `in_turn`, and a GPU all at once."""
     places = jnp.arange(n, dtype=jnp.int32)
     partners = jax.random.randint(
         key, (n,), blocks.first if blocks else 0, places + 1, jnp.int32
@@ -49,7 +49,8 @@ def _at_once(partners: Array, places: Array) -> Array:
     """Swap `i` leaves `i` at its partner, and brings back whatever was there."""
     order = jnp.argsort(partners, stable=True).astype(jnp.int32)
     repeats = (partners[order] == jnp.roll(partners[order], 1)) & (places > 0)
-    # That is the last earlier swap with the same partner; or else what the partner's own swap brought.
+    # That is the last earlier swap with the same partner; or else what the partner's own
+    # swap brought.
     earlier = places.at[order].set(jnp.where(repeats, jnp.roll(order, 1), -1))
     brought = jnp.where(partners == places, places, earlier)
     source = jnp.where(brought >= 0, places, partners)

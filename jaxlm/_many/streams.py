@@ -8,12 +8,12 @@ import numpy as np
 
 from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Triangle
-from jaxlm._many import blocks
+from jaxlm._many import slices
 
 
 def block_rows(p: int, q: int) -> int:
     """How many rows to take at once: enough to fill the kernel's lanes."""
-    return max(2 * blocks.block_rows(p + q), min(32 * p, 2**15))
+    return max(2 * slices.block_rows(p + q), min(32 * p, 2**15))
 
 
 def merge_all(parts: Iterable[Triangle]) -> Triangle:

@@ -26,7 +26,7 @@ def solve(
     xp, batch, (n, p) = namespace(data, factors), data.batch, data.X.shape[-2:]
     weights = data.row_weights(drop)
     weights = xp.ones(n, data.X.dtype) if weights is None else weights[..., 0]
-    values = xp.concatenate(data.spread_out()[:2], -1)
+    values = xp.concatenate(data.broadcast()[:2], -1)
     one = functools.partial(_remove_effects, factors)
     if math.prod(weights.shape[:-1]) == 1:
         # With the same weights, all the datasets are columns of one problem.
@@ -65,10 +65,8 @@ def _is_nested(codes: Any, levels: int, labels: Any, present: Any) -> Any:
 
     def one(labels: Any, present: Any) -> Any:
         xp = namespace(codes, labels, present)
-        places, example = (
-            xp.where(present, codes, levels),
-            xp.zeros(levels + 1, labels.dtype),
-        )
+        places = xp.where(present, codes, levels)
+        example = xp.zeros(levels + 1, labels.dtype)
         if xp is np:
             example[places] = labels
         else:
@@ -121,6 +119,6 @@ def _degrees_of_freedom(factors: Sequence[Factor], present: Any) -> Any:
     used = [count_by(*factor, present) > 0 for factor in factors]
     df = sum(a.sum() for a in used) - max(len(used) - 2, 0)
     if len(factors) > 1:
-        sets = effects.connected_sets(*factors[:2], present)
+        sets = effects.connected_sets(factors[0], factors[1], present)
         df = df - (count_by(sets, len(sets), xp.concatenate(used[:2])) > 0).sum()
     return xp.asarray(xp.maximum(df, 0), np.int32)

@@ -149,4 +149,4 @@ class Attributes:
 
     def _statistic(self, formula: Callable[..., Array]) -> Array:
         fit = self._estimates
-        return calls.remembered(self, formula.__name__, formula, fit.dtype, fit)
+        return calls.cached(self, formula.__name__, formula, fit.dtype, fit)

@@ -16,8 +16,8 @@ from jaxlm._linalg.triangle import Triangle
 from jaxlm._model.estimates import Estimates, with_rank
 from jaxlm._model.job import Job
 from jaxlm._model.kinds import Kind
+from jaxlm._model.layout import Layout
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
 
@@ -55,6 +55,11 @@ class Compressed:
     """Rows of `X` and `y`, from `compress`. It can be the carry of `lax.scan`.
 
     `a + b` stands for the rows of both.
+
+    Examples:
+        >>> rows = jaxlm.compress(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+        >>> print((rows + rows).fit().nobs)
+        8.0
     """
 
     _state: State
@@ -73,8 +78,8 @@ class Compressed:
         for ours, theirs in zip(self._names, other._names, strict=True):
             if ours and theirs and ours != theirs:
                 raise ValueError(
-                    f"Cannot add the columns {list(theirs)} to {list(ours)}. Select the same "
-                    "columns in the same order."
+                    f"Cannot add the columns {list(theirs)} to {list(ours)}. Select the "
+                    "same columns in the same order."
                 )
         names = tuple(a or b for a, b in zip(self._names, other._names, strict=True))
         dtype = np.result_type(self._dtype, other._dtype)
@@ -87,7 +92,7 @@ class Compressed:
         return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def discount(self, factor: Float[ArrayLike, "*#batch"]) -> Compressed:
-        """With the rows' weights and their count multiplied by `factor`, to forget old rows.
+        """Multiply the rows' weights and their count by `factor`, to forget old rows.
 
         Examples:
             >>> rows = jaxlm.compress(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
@@ -125,7 +130,8 @@ class Compressed:
             [1.1 1.1]
         """
         estimates = calls.run(_fit, self._dtype, self._state, layout=self._layout)
-        return Fit(estimates, Kind(self._layout.many, False, None, *self._names))
+        columns, responses = self._names
+        return Fit(estimates, Kind(self._layout.many, False, None, columns, responses))
 
     def __repr__(self) -> str:
         T = self._state[0].triangle

@@ -13,7 +13,7 @@ from jaxlm._distributions import student
 from jaxlm._linalg.small import if_any, matmul, matvec, nonzero, replace, row_sum
 from jaxlm._linalg.solution import DesignSolution
 from jaxlm._linalg.tolerances import estimable_tolerance, exact_tolerance
-from jaxlm._model.estimates import Estimates, is_positive, nan_where, spread_to, sqrt
+from jaxlm._model.estimates import Estimates, broadcast_all, is_positive, nan_where, sqrt
 from jaxlm._model.outcomes import TTest, interval
 from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
@@ -48,7 +48,7 @@ class Contrasts(NamedTuple):
         sigma: Float[Array, "*batch"] | None = None,
     ) -> "Contrasts":
         """Without `C`, the coefficient table. A known `sigma` replaces its estimate."""
-        fit, failed = fit.harmless()
+        fit, failed = fit.with_stand_ins()
         design, response = fit.design, fit.response
         if C is None:
             estimate, length = response.coef, design.unit_stderr
@@ -169,7 +169,7 @@ def tabulate(
     """The tests that `rows` equal `value`; for a `single` row, without the axis of rows."""
     ratios = rows.against(fit.cast(value[..., None] if single else value))
     df = fit.xp.asarray(np.inf, fit.dtype) if normal else fit.df_reported[..., None]
-    columns = spread_to(
+    columns = broadcast_all(
         ratios.t.shape,
         nan_where(rows.inestimable, rows.estimate),
         nan_where(rows.untestable, rows.stderr),

@@ -75,7 +75,7 @@ def tests(
 
 def _solutions(fit: Estimates) -> Array:
     """`coef`, stacked on another least-squares solution if a column is aliased."""
-    fit, _ = fit.harmless()
+    fit, _ = fit.with_stand_ins()
     design, coef = fit.design, fit.response.coef
     # Irregular multiples of the null vectors, so that they cannot cancel.
     multiples = fit.xp.sqrt(fit.xp.arange(2, coef.shape[-1] + 2, dtype=fit.dtype)) / 16

@@ -25,10 +25,10 @@ from jaxlm._linalg.small import (
     row_sum,
 )
 from jaxlm._model.contrasts import inestimable
-from jaxlm._model.estimates import Estimates, nan_where, spread_to, sqrt
+from jaxlm._model.estimates import Estimates, broadcast_all, nan_where, sqrt
+from jaxlm._model.layout import Plan, solve, solve_design
 from jaxlm._model.outcomes import Influence
 from jaxlm._model.residuals import Residuals, over_rows
-from jaxlm._model.solving import Plan, solve, solve_design
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
@@ -141,7 +141,7 @@ def _measures(fit: Estimates, rows: Residuals) -> Influence:
     untestable = undefined | (df == 1)
     residual = replace(fit.exact[..., None], 0, rows.values * fit.response.scale[..., None])
     return Influence(
-        *spread_to(standardized.shape, replace(rows.lone, 1, rows.leverage)),
+        broadcast_all(standardized.shape, replace(rows.lone, 1, rows.leverage))[0],
         nan_where(undefined, standardized),
         nan_where(untestable, studentized),
         nan_where(undefined, standardized**2 * (odds / fit.cast(fit.rank)[..., None])),
@@ -198,7 +198,7 @@ def _vif(X: Array, *, plan: Plan) -> Array:
     # Powers of two bring each column near 1, so that no product leaves the floats' range.
     size = abs(finite(stop_gradient(X))).max(-2, initial=0)
     X = X * rank.unit_scale(xp, X.dtype, size)[0][..., None, :]
-    fit, failed = solve_design(X, plan).harmless()
+    fit, failed = solve_design(X, plan).with_stand_ins()
     design, X = fit.design, finite(X)
     centre = design.has_constant[..., None, None]
     # Taking a row away first removes a large mean without rounding.

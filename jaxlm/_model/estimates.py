@@ -1,7 +1,7 @@
 """The numbers that a `Fit` stores, and the rules that all its statistics share.
 
 A design's arrays broadcast against its responses'. Wherever a result is undefined, the
-arithmetic runs on harmless numbers, so that it adds nothing to another's gradient.
+arithmetic runs on finite stand-ins, so that it adds nothing to another's gradient.
 """
 
 from __future__ import annotations
@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlm._linalg.grafts import stand_in
 from jaxlm._linalg.small import matmul, matvec, nonzero, replace, row_sum
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution
+from jaxlm._linalg.surrogates import stand_in
 from jaxlm._linalg.tolerances import estimable_tolerance
 from jaxlm._runtime.namespace import NUMPY_TYPES, namespace, nowhere
 
@@ -184,7 +184,7 @@ class Estimates(_Parts):
         """The sizes to which the rounding in each row of the design's root is relative."""
         return (self.constraint or self.design).unit_stderr
 
-    def harmless(self) -> tuple["Estimates", Bool[Array, "*batch"]]:
+    def with_stand_ins(self) -> tuple["Estimates", Bool[Array, "*batch"]]:
         """The estimates with stand-ins for NaN, and the responses that failed."""
         if nowhere(failed := self.failed):
             return self, failed
@@ -225,6 +225,6 @@ def with_rank(array: Array, rank: int) -> Array:
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
-def spread_to(shape: tuple[int, ...], *arrays: Array) -> list[Array]:
+def broadcast_all(shape: tuple[int, ...], *arrays: Array) -> list[Array]:
     """The `arrays`, broadcast to `shape`."""
     return [a if a.shape == shape else namespace(a).full(shape, a) for a in arrays]

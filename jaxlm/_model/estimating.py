@@ -12,8 +12,8 @@ from jaxlm._model import absorbing, whitening
 from jaxlm._model.covariances.clustered import Clustered
 from jaxlm._model.covariances.sandwich import sandwich
 from jaxlm._model.estimates import Estimates, with_rank
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.residuals import over_rows
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime.namespace import namespace, nowhere
 
 
@@ -52,13 +52,9 @@ class Arrays(NamedTuple):
 
 def estimate(arrays: Arrays, *, plan: Plan) -> Estimates:
     X, y, weights, labels, codes, correlation = arrays.labelled(plan.dtype)
-    X, y, weights = (
-        a if a is None else a.astype(plan.dtype, copy=False) for a in (X, y, weights)
-    )
-    layout, labels = (
-        Layout.of(X, y, weights, plan),
-        [with_rank(a, X.ndim - 1) for a in labels],
-    )
+    X, y, weights = plan.cast((X, y, weights))
+    layout = Layout.of(X, y, weights, plan)
+    labels = [with_rank(a, X.ndim - 1) for a in labels]
     data, parameters = layout.data(X, y, weights), None
     if codes:
         factors = list(map(Factor, codes, plan.levels))
@@ -95,6 +91,6 @@ def with_covariance(
 
 
 def _for_each_response(correlation: Any) -> Any:
-    if isinstance(correlation, whitening.Serial):
+    if isinstance(correlation, whitening.Autoregression):
         return correlation._replace(rho=correlation.rho[..., None])
     return correlation[..., None, :, :]

@@ -16,8 +16,8 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.estimating import Arrays, estimate
 from jaxlm._model.job import Job
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._model.whitening import AR1
 from jaxlm._runtime import calls, sharding
 from jaxlm._runtime.namespace import AnyArray, standard_promotion

@@ -17,9 +17,9 @@ from jaxlm._model import contrasts
 from jaxlm._model.estimates import (
     Estimates,
     Sandwich,
+    broadcast_all,
     is_positive,
     nan_where,
-    spread_to,
     sqrt,
     with_rank,
 )
@@ -50,7 +50,7 @@ class Hypothesis(NamedTuple):
     @classmethod
     def of(cls, fit: Estimates, A: Float[Array, "k p"] | None) -> "Hypothesis":
         """Without `A`, the hypothesis that the mean is constant, or else zero."""
-        fit, undefined = fit.harmless()
+        fit, undefined = fit.with_stand_ins()
         xp, given = fit.xp, A is not None
         if A is None:
             A = _overall(fit)
@@ -128,7 +128,7 @@ def _joint_test(
 ) -> FTest:
     xp = fit.xp
     if A is None and b is None and not (fit.sandwich or fit.constraint):
-        fit, undefined = fit.harmless()
+        fit, undefined = fit.with_stand_ins()
         df = fit.cast(xp.maximum(fit.slopes, 0))
         squares, null = fit.response.explained, fit.response.explained == 0
         undefined = undefined | (fit.no_sigma | (df == 0))
@@ -157,7 +157,7 @@ def _joint_test(
         )
     undefined = undefined | (exact & null)
     log_pvalue = replace(exact, -np.inf, snedecor.log_tail(f, nonzero(df), df_den))
-    columns = spread_to(
+    columns = broadcast_all(
         log_pvalue.shape,
         nan_where(undefined, replace(exact, np.inf, statistic)),
         df.astype(int),

@@ -13,12 +13,12 @@ from jaxlm._model import whitening
 from jaxlm._model.covariances.clustered import Clustered
 from jaxlm._model.covariances.independent import KINDS, Independent
 from jaxlm._model.covariances.sandwich import Covariance
-from jaxlm._model.covariances.serial import Serial
+from jaxlm._model.covariances.serial import NeweyWest
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.estimating import Arrays
 from jaxlm._model.kinds import Kind
+from jaxlm._model.layout import Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Plan
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import AnyArray, is_traced
 from jaxlm._runtime.sharding import sharding_of
@@ -61,11 +61,13 @@ class Job(NamedTuple):
         check_columns("weights", weights, responses, "`y`")
         X, y, weights = checks.read_data(X, y, weights)
         rows = X.shape[:-1]
-        labels = cluster_labels([number_labels(*item, rows) for item in clusters.items()])
+        labels = cluster_labels(
+            [number_labels(name, a, rows) for name, a in clusters.items()]
+        )
         labels = labels if time is None else (read_time(time, rows, lags),)
         if absorb:
             check_eager("absorb", "labels from outside the traced function", absorb)
-        factors = tuple(number_labels(*item, rows[-1:]) for item in absorb.items())
+        factors = tuple(number_labels(name, a, rows[-1:]) for name, a in absorb.items())
         correlation = None if correlation is None else whitening.read(correlation, rows)
         drop = missing == "drop"
         separate = drop and y.ndim == X.ndim and _gaps_may_differ(y)
@@ -115,7 +117,7 @@ def read_covariance(
             raise ValueError(
                 f"`lags` is {lags}, past the limit of {_MOST_LAGS:,}. Lower it."
             )
-        return Serial(lags)
+        return NeweyWest(lags)
     return Independent(cov) if cov else Clustered(ways) if ways else None
 
 
@@ -127,5 +129,5 @@ def cluster_labels(codes: list[AnyArray]) -> tuple[AnyArray, ...]:
 def _gaps_may_differ(Y: AnyArray) -> bool:
     if is_traced(Y) or sharding_of(Y):
         return Y.shape[-1] > 1
-    gaps = np.isnan(calls.to_host(Y))
+    gaps = np.isnan(np.asarray(calls.to_host(Y)))
     return bool((gaps != gaps[..., :1]).any())

@@ -18,7 +18,7 @@ from jaxlm._inputs.libraries import column_names
 from jaxlm._linalg.small import matvec, nonzero, row_sum
 from jaxlm._model.estimates import is_positive, nan_where
 from jaxlm._model.hypotheses import Hypothesis
-from jaxlm._model.solving import Plan, solve_design
+from jaxlm._model.layout import Plan, solve_design
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import AnyArray, namespace
 

@@ -83,7 +83,7 @@ def interval(
     xp, rows = fit.xp, Contrasts.of(fit, jacobian)._replace(estimate=values)
     if weights is not None:
         weights = fit.cast(xp.atleast_2d(weights).mT if many else weights)
-        noise = fit.harmless()[0].sigma[..., None] / xp.sqrt(weights)
+        noise = fit.with_stand_ins()[0].sigma[..., None] / xp.sqrt(weights)
         rows = rows._replace(stderr=xp.hypot(rows.stderr, noise))
     if simultaneous:
         # Working and Hotelling's band is the projection of the region for all coefficients.

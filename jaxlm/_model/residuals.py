@@ -12,7 +12,7 @@ from jaxlm._linalg.blocks import blockwise
 from jaxlm._linalg.small import einsum, matmul, matvec, replace, row_sum
 from jaxlm._linalg.tolerances import growth_limit, rank_tolerance
 from jaxlm._model.estimates import Estimates
-from jaxlm._model.solving import by_response
+from jaxlm._model.layout import by_response
 from jaxlm._runtime.namespace import stop_gradient
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Residuals(NamedTuple):
 
     @classmethod
     def of(cls, fit: Estimates, X: Any, y: Any, weights: Any) -> "Residuals":
-        """`fit` is harmless: it holds no NaN."""
+        """`fit` has stand-ins for NaN."""
         xp, design, scale = fit.xp, fit.design, fit.response.scale[..., None]
         reach = stop_gradient(matvec(abs(X), design.unit_stderr))
         unusable = ~xp.isfinite(reach * reach)
@@ -77,7 +77,7 @@ def over_rows[T](
 
     The data are laid out as `jaxlm.fit` takes them. Results start with the fit's axes.
     """
-    fit, _ = fit.harmless()
+    fit, _ = fit.with_stand_ins()
     X, y, weights = jax.tree.map(fit.cast, (X, y, weights))
     cost = X.shape[-2] * X.shape[-1] * X.dtype.itemsize
     if y.ndim == X.ndim:

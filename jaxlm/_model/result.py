@@ -408,7 +408,8 @@ class Fit(Attributes, stored.Unnumbered):
         """New rows, and the shape of their predictions."""
         if self._estimates.absorbed:
             raise ValueError(
-                "This fit has absorbed effects, but does not hold them, so it cannot predict. "
+                "This fit has absorbed effects, but does not hold them, so it cannot "
+                "predict. "
                 'Use `jaxlm.lm("y ~ x | firm", data)`, whose model does.'
             )
         check_columns("X", X, self._kind.columns, "the fit")

@@ -14,14 +14,14 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.accumulating import Accumulated
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.grafts import graft
 from jaxlm._linalg.small import finite, if_any, matmul, matvec, nonzero, replace, row_sum
+from jaxlm._linalg.surrogates import with_derivatives_of
 from jaxlm._linalg.tolerances import growth_limit
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._model import prediction
 from jaxlm._model.estimates import nan_where, with_rank
 from jaxlm._model.job import Job
-from jaxlm._model.solving import Layout, Plan
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._runtime import calls, precision
 from jaxlm._runtime.namespace import is_traced, namespace, stop_gradient
 
@@ -96,8 +96,9 @@ def ridge(
     penalty, (X, y, weights) = real_array("penalty", penalty), job.arrays[:3]
     if penalty.shape not in ((), X.shape[-1:]):
         raise ValueError(
-            f"`penalty` has shape {penalty.shape}, but `X` has {X.shape[-1]} columns. Pass one "
-            "number, or one for each column; to try several penalties, use `jax.vmap`."
+            f"`penalty` has shape {penalty.shape}, but `X` has {X.shape[-1]} columns. "
+            "Pass one number, or one for each column; to try several penalties, use "
+            "`jax.vmap`."
         )
     if (
         not is_traced(penalty)
@@ -106,9 +107,8 @@ def ridge(
         raise ValueError(f"`penalty` is {penalty}, but must be finite and not negative.")
     dtype = precision.working_dtype(X, y, weights=weights, others=penalty)
     arrays = precision.cast((X, y, weights, penalty), dtype)
-    return Ridge(
-        *calls.run(_ridge, dtype, *arrays, plan=Plan(dtype)), y.ndim == X.ndim, job.columns
-    )
+    coef, rss, df, loo_rss = calls.run(_ridge, dtype, *arrays, plan=Plan(dtype))
+    return Ridge(coef, rss, df, loo_rss, y.ndim == X.ndim, job.columns)
 
 
 def _predict(coef: Any, X: Any, *, many: bool) -> Any:
@@ -120,9 +120,7 @@ def _predict(coef: Any, X: Any, *, many: bool) -> Any:
 
 
 def _ridge(*arrays: Any, plan: Plan) -> list[Any]:
-    X, y, weights, penalty = (
-        a if a is None else a.astype(plan.dtype, copy=False) for a in arrays
-    )
+    X, y, weights, penalty = plan.cast(arrays)
     layout, xp = Layout.of(X, y, weights, plan), namespace(arrays)
     data = layout.data(X, y, weights)
     (X, Y, weights), (n, p) = data, X.shape[-2:]
@@ -145,11 +143,9 @@ def _spared(constant: Any, penalty: Any) -> Any:
 
 def _by_columns(data: Data, penalty: Any) -> tuple[Any, ...]:
     """The penalty is one more row for each column, whose weight it is."""
-    (X, Y, weights), xp, (p, q) = (
-        data,
-        namespace(data, penalty),
-        (a.shape[-1] for a in data[:2]),
-    )
+    X, Y, weights = data
+    xp = namespace(data, penalty)
+    p, q = (a.shape[-1] for a in data[:2])
     rows = Accumulated.of(data)
     T, axes = rows.triangle, X.ndim
     constant = ((T.spread == 0) & (abs(T.offset) > 0))[..., :p]
@@ -176,7 +172,7 @@ def _by_columns(data: Data, penalty: Any) -> tuple[Any, ...]:
         fixed = stop_gradient((X, T, constant, penalty))
         values, inexact = _by_singular_values(*fixed)
         values = if_any(inexact, lambda: stop_gradient(directly(root)), lambda: values)
-        unit_leverage = graft(values, row_sum(matmul(X, root) ** 2))
+        unit_leverage = with_derivatives_of(values, row_sum(matmul(X, root) ** 2))
     else:
         unit_leverage = directly(root)
     spare = 1 - weights * unit_leverage[..., None]
@@ -190,7 +186,10 @@ def _by_columns(data: Data, penalty: Any) -> tuple[Any, ...]:
 def _by_singular_values(
     X: Any, T: Triangle, constant: Any, penalty: Any
 ) -> tuple[Any, Any]:
-    """Leverages at weight 1, and whether they are inexact. Only the last step is for each penalty."""
+    """Leverages at weight 1, and whether they are inexact.
+
+    Only the last step depends on the penalty, so a `vmap` over penalties shares the rest.
+    """
     xp, p = namespace(X, penalty), X.shape[-1]
     centred = constant.any(-1, keepdims=True)
     mean, weight = finite(T.offset[..., :p]), T.root_weight[..., None]
@@ -201,7 +200,8 @@ def _by_singular_values(
     rotated = matmul(X - xp.where(centred, mean, 0)[..., None, :], axes.mT)
     inverse = 1 / nonzero(values**2 + penalty)
     leverage = xp.einsum("...np,...p->...n", rotated**2, inverse, precision="highest")
-    # Small singular values are known only to a rounding of the largest. A constant column adds a 0.
+    # Small singular values are known only to a rounding of the largest. A constant column
+    # adds a 0.
     smallest = xp.where(centred[..., 0], values[..., max(p - 2, 0)], values[..., -1])
     inexact = ~(
         values[..., 0] ** 2 < growth_limit(X.dtype) ** 2 * (smallest**2 + penalty)
@@ -215,11 +215,9 @@ def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:
     Their covariance is `I + X @ inv(penalty) @ X.T`, whose factor comes from the columns
     taken as rows. The others are then fitted by generalised least squares.
     """
-    (X, Y, weights), xp, n = (
-        data.spread_out(),
-        namespace(data, penalty),
-        data.X.shape[-2],
-    )
+    X, Y, weights = data.broadcast()
+    xp = namespace(data, penalty)
+    n = data.X.shape[-2]
     weights = xp.ones_like(X[..., :1]) if weights is None else weights
     present, roots = weights != 0, xp.sqrt(nonzero(weights))
     example = xp.take_along_axis(X, present.argmax(-2, keepdims=True), -2)

@@ -30,7 +30,7 @@ def _estimate[**P](formula: Statistic[P]) -> Statistic[P]:
 
     @functools.wraps(formula)
     def guarded(fit: Estimates, *args: P.args, **kwargs: P.kwargs) -> Array:
-        fit, failed = fit.harmless()
+        fit, failed = fit.with_stand_ins()
         result = formula(fit, *args, **kwargs)
         return nan_where(failed[(..., *[None] * (result.ndim - failed.ndim))], result)
 

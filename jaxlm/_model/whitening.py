@@ -1,4 +1,4 @@
-"""Generalised least squares: the rows are transformed until their errors are independent."""
+"""Generalised least squares: transforming the rows to ones with independent errors."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class AR1:
     rho: ArrayLike
 
 
-class Serial(NamedTuple):
+class Autoregression(NamedTuple):
     """AR(1) errors. The rows are in order of `unit`, and then of `time`, if those exist."""
 
     rho: Float[Any, "*#batch"]
@@ -50,7 +50,7 @@ class Serial(NamedTuple):
     unit: Int[Any, " n"] | None = None
 
 
-type Correlation = Serial | Float[Any, "*#batch n n"]
+type Correlation = Autoregression | Float[Any, "*#batch n n"]
 
 
 def read(correlation: Any, rows: tuple[int, ...]) -> Correlation:
@@ -65,12 +65,12 @@ def read(correlation: Any, rows: tuple[int, ...]) -> Correlation:
             )
         if not is_traced(rho) and not (abs(np.asarray(rho)) < 1).all():
             raise ValueError(f"`rho` is {rho}, but must lie strictly between -1 and 1.")
-        return Serial(rho.reshape(rho.shape or (1,) * len(batch)))
+        return Autoregression(rho.reshape(rho.shape or (1,) * len(batch)))
     C = real_array("correlation", correlation)
     if C.shape not in ((n, n), (*rows, n)):
         raise ValueError(
-            f"`correlation` has shape {C.shape}, but needs {(n, n)}: a row and a column for "
-            "each row of `X`. For AR(1) errors, pass `jaxlm.AR1(rho)`."
+            f"`correlation` has shape {C.shape}, but needs {(n, n)}: a row and a column "
+            "for each row of `X`. For AR(1) errors, pass `jaxlm.AR1(rho)`."
         )
     if not is_traced(C) and not np.allclose(C, np.asarray(C).mT, 1e-5, 1e-7, True):
         raise ValueError("`correlation` is not symmetric. Pass the whole matrix.")
@@ -79,12 +79,15 @@ def read(correlation: Any, rows: tuple[int, ...]) -> Correlation:
 
 def solve(data: Data, drop: bool, correlation: Correlation, intercept: bool) -> Solution:
     """The `correlation` has the batch axes of the `data`, or length 1 in their place."""
-    if not isinstance(correlation, Serial) or correlation.time is not None:
+    if not isinstance(correlation, Autoregression) or correlation.time is not None:
         return _solve(data, correlation, drop, intercept)
     size = data.X.shape[-2] * (data.X.shape[-1] + data.Y.shape[-1]) * data.X.dtype.itemsize
     cost = size // 4 if namespace(data, correlation) is np else 0
     return blockwise(
-        lambda *a: _solve(*a, drop, intercept), (data, correlation), data.batch, cost
+        lambda rows, own: _solve(rows, own, drop, intercept),
+        (data, correlation),
+        data.batch,
+        cost,
     )
 
 
@@ -98,7 +101,7 @@ def _solve(data: Data, correlation: Correlation, drop: bool, intercept: bool) ->
         log_weight = xp.log(nonzero(weights)).sum((-2, -1))
         roots = xp.sqrt(nonzero(weights))
         columns = [replace(weights == 0, 0, a) * roots for a in columns]
-    whiten = _by_recursion if isinstance(correlation, Serial) else _by_cholesky
+    whiten = _by_recursion if isinstance(correlation, Autoregression) else _by_cholesky
     (Z, Y, ones), log_determinant = whiten(columns, present, correlation)
     counted = None if present is None else present.astype(dtype)
     design, response = engine.solve(Data(Z, Y, counted))
@@ -138,7 +141,7 @@ def _constant_columns(X: Any, present: Any) -> Any:
 
 
 def _by_recursion(
-    columns: list[Any], present: Any, serial: Serial
+    columns: list[Any], present: Any, serial: Autoregression
 ) -> tuple[list[Any], Any]:
     """Take from each row its share of the last present one, and rescale."""
     xp, dtype = namespace(columns, present, serial), columns[0].dtype

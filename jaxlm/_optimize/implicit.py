@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlm._linalg.grafts import graft, stand_in
 from jaxlm._linalg.small import inverse_cholesky, matvec
+from jaxlm._linalg.surrogates import stand_in, with_derivatives_of
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
@@ -45,16 +45,20 @@ def at_optimum[T](
         return _solve(jax.jacfwd(linear)(zero), right_side)
 
     # `scan` can strip the root of its rule. What is left then has the first derivative.
-    start = graft(zero, -_solve(lax.stop_gradient(jax.jacfwd(slope)(zero)), slope(zero)))
+    start = with_derivatives_of(
+        zero, -_solve(lax.stop_gradient(jax.jacfwd(slope)(zero)), slope(zero))
+    )
     step = lax.custom_root(slope, start, lambda _, start: start, solve)
-    values = results(graft(optimum, matvec(basis, step)), data)
+    values = results(with_derivatives_of(optimum, matvec(basis, step)), data)
 
     def guard(a: Array) -> Array:
         if not _is_float(a):
             return a
         # `stand_in` gives the value 1, and passes on the derivatives that NaN has.
-        alarm = stand_in(graft(jnp.where(converged, jnp.ones_like(a), jnp.nan), everything))
-        return graft(lax.stop_gradient(a), a + alarm)
+        alarm = stand_in(
+            with_derivatives_of(jnp.where(converged, jnp.ones_like(a), jnp.nan), everything)
+        )
+        return with_derivatives_of(lax.stop_gradient(a), a + alarm)
 
     return jax.tree.map(guard, values)
 

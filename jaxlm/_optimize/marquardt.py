@@ -23,7 +23,7 @@ from jaxlm._optimize import lockstep
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
-type Residuals = Callable[[Array, Any], Array]
+type ResidualFunction = Callable[[Array, Any], Array]
 type Bounds = tuple[Array, Array]
 
 _MOST_STEPS = 2000
@@ -77,7 +77,7 @@ class State(NamedTuple):
 
 
 def minimise(
-    residuals: Residuals,
+    residuals: ResidualFunction,
     init: Float[Array, " p"],
     data: Any,
     response: Float[Array, " n"],
@@ -99,7 +99,7 @@ def minimise(
 
 
 def is_finite_minimum(
-    residuals: Residuals, end: State, data: Any, directions: Float[Array, "k p"]
+    residuals: ResidualFunction, end: State, data: Any, directions: Float[Array, "k p"]
 ) -> Bool[Array, ""]:
     """Whether the residuals move as the Jacobian says that they do, in each direction.
 
@@ -129,7 +129,7 @@ def norm(values: Float[Array, "*batch n"]) -> Float[Array, "*batch"]:
     return peak * jnp.sqrt(((values / nonzero(peak)[..., None]) ** 2).sum(-1))
 
 
-def _step(function: Residuals, old: State, everything: Any) -> State:
+def _step(function: ResidualFunction, old: State, everything: Any) -> State:
     """Judge the trial point. If it is better, step on from it; if not, go back."""
     data, response_norm, bounds = everything
     slopes, residuals = jax.jacfwd(lambda c: (function(c, data),) * 2, has_aux=True)(

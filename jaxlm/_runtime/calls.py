@@ -144,7 +144,7 @@ def scope(dtype: DTypeLike, args: Any) -> Iterator[None]:
             ) from error
 
 
-def remembered[T](
+def cached[T](
     result: Any,
     name: str,
     formula: Callable[..., T],
@@ -165,7 +165,7 @@ def remembered[T](
 
 
 def _check_process() -> None:
-    """JAX's threads do not survive a fork, so a child that used them would wait for ever."""
+    """JAX's threads do not survive a fork, so a child would wait for them for ever."""
     if _first_user() != os.getpid():
         raise RuntimeError(
             "This process is a fork of one that had used JAX, which would hang here. Start "

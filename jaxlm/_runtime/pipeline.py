@@ -3,7 +3,6 @@
 __lazy_modules__ = ["tqdm"]
 
 import itertools
-import os
 import sys
 import time
 from collections import deque
@@ -11,6 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tqdm import tqdm
+
+from jaxlm._runtime.threads import cores
 
 _QUIET_SECONDS = 2.0
 # More would wait for Python's lock, and each holds a block in memory.
@@ -20,10 +21,9 @@ _MOST_WORKERS = 8
 def overlap[S, T](step: Callable[[S], T], items: Iterable[S]) -> Iterator[T]:
     """`map(step, items)` on threads, a few items ahead. `items` is read on this thread."""
     items = iter(items)
-    # The first step compiles, which Ctrl-C could not leave on another thread.
+    # The first step may compile, and Ctrl-C cannot interrupt that on another thread.
     yield from map(step, itertools.islice(items, 1))
-    usable = getattr(os, "sched_getaffinity", None)
-    workers = min(len(usable(0)) if usable else os.cpu_count() or 1, _MOST_WORKERS)
+    workers = min(cores(), _MOST_WORKERS)
     pool, waiting = ThreadPoolExecutor(workers), deque[Future[T]]()
     try:
         for item in items:

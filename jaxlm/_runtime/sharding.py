@@ -83,8 +83,8 @@ def check_axis_name(axis_name: Axes, linked: bool) -> tuple[Any, ...]:
     manual = jax.sharding.get_abstract_mesh().manual_axes
     if names and linked:
         raise ValueError(
-            "`clusters`, HAC, `absorb` and `correlation` link rows that may span devices, so "
-            "they cannot go with `axis_name`. Fit outside `shard_map`."
+            "`clusters`, HAC, `absorb` and `correlation` link rows that may span "
+            "devices, so they cannot go with `axis_name`. Fit outside `shard_map`."
         )
     if not set(names) <= set(manual):
         raise ValueError(

@@ -121,10 +121,8 @@ def test_effects_and_predictions_are_those_of_dummies(firms):
     close(effects.get_group("year"), [0, *dummies.coef.filter(like="year")], atol=1e-12)
     close(model.fitted, dummies.fitted)
     new = data[:4].assign(w=1.0)
-    new.iloc[1, new.columns.get_loc("id")], new.iloc[2, new.columns.get_loc("sector")] = (
-        "new",
-        99,
-    )
+    new.iloc[1, new.columns.get_loc("id")] = "new"
+    new.iloc[2, new.columns.get_loc("sector")] = 99
     close(
         model.predict(new), dummies.predict(data[:4].assign(w=1.0)) * [1, np.nan, np.nan, 1]
     )

@@ -39,10 +39,8 @@ def dummies(*factors):
 @pytest.mark.parametrize("name", OPTIONS)
 def test_batches_responses_and_traces_agree_with_single_fits(x64, name):
     X, Y = problem((2,), 60, 3, 2)
-    X, weights = (
-        X[..., int(name == "absorbed") :],
-        np.random.default_rng(1).choice([0, 1, 1, 1, 3.0], (2, 60)),
-    )
+    X = X[..., int(name == "absorbed") :]
+    weights = np.random.default_rng(1).choice([0, 1, 1, 1, 3.0], (2, 60))
     Y[0, 5, 1] = np.nan
 
     def results(X, Y, weights):

@@ -147,10 +147,8 @@ def test_stored_values_keep_their_ties():
 
 
 def test_every_device_draws_the_same_permutations():
-    keys, blocks = (
-        jax.random.split(jax.random.key(0), 50),
-        shuffling.Blocks.of(jax.numpy.arange(37) % 3),
-    )
+    keys = jax.random.split(jax.random.key(0), 50)
+    blocks = shuffling.Blocks.of(jax.numpy.arange(37) % 3)
 
     for within in (None, blocks):
         in_turn, at_once = (

@@ -96,10 +96,8 @@ def test_a_row_of_leverage_one_counts_only_in_the_factor(kind):
         options = {"clusters": labels[rows]} if kind == "clusters" else {"cov": kind}
         return jaxlm.fit(X[rows], y[rows], **options)
 
-    marked, without = (
-        fit(np.c_[X[:, :3], np.arange(40) == 0], slice(40)),
-        fit(X[:, :3], slice(1, 40)),
-    )
+    marked = fit(np.c_[X[:, :3], np.arange(40) == 0], slice(40))
+    without = fit(X[:, :3], slice(1, 40))
 
     # As in R's sandwich, the small-sample factors count the row and its cluster.
     ratio = {"HC1": 40 / 39, "HC3": 1, "clusters": (8 / 7 * 39) / (7 / 6 * 38)}[kind]

@@ -157,10 +157,8 @@ def everything(X, y, weights, clusters):
 def test_batches_responses_and_vmap_agree(x64):
     X, Y = problem((2,), 30, 4, 3)
     rng = np.random.default_rng(0)
-    weights, clusters = (
-        rng.choice([0, 1.0, 2.0], Y.shape),
-        rng.integers(-4, 4, (2, 30)) * 10**12,
-    )
+    weights = rng.choice([0, 1.0, 2.0], Y.shape)
+    clusters = rng.integers(-4, 4, (2, 30)) * 10**12
 
     batched = everything(X, Y, weights, clusters)
     mapped = jax.jit(jax.vmap(jax.vmap(everything, (None, 1, 1, None))))(

@@ -13,7 +13,7 @@ A = np.array([[0, 1, -1, 0], [1, 0, 0, 0.0]])
 
 
 def everything(fit, rows):
-    public = (name for name in dir(fit) if name[0] != "_")
+    public = (name for name in dir(fit) if not name.startswith(("_", "prior_")))
     return (
         [value for name in public if not callable(value := getattr(fit, name))],
         (fit.t_test(A, 1, alternative="less"), fit.z_test(sigma=2).conf_int()),

@@ -163,10 +163,8 @@ def test_fit_exports_for_any_number_of_rows_or_datasets(shape):
 
 def test_fits_of_many_responses_are_pytrees_like_any_other():
     rng = np.random.default_rng(0)
-    X, Y = (
-        rng.normal(size=(3, 20, 2)).astype("f4"),
-        rng.normal(size=(3, 20, 5)).astype("f4"),
-    )
+    X = rng.normal(size=(3, 20, 2)).astype("f4")
+    Y = rng.normal(size=(3, 20, 5)).astype("f4")
     whole = jaxlm.fit(X, Y)
 
     stacked = jax.tree.map(lambda *a: jnp.stack(a), *map(jaxlm.fit, X, Y))

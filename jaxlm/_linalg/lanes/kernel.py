@@ -46,7 +46,7 @@ class Task(NamedTuple):
     intercept: Any
 
 
-class Rows(NamedTuple):
+class Sources(NamedTuple):
     """The data, and each dataset's number of rows."""
 
     X: Source
@@ -58,7 +58,7 @@ class Rows(NamedTuple):
 def kernel(
     code: Code,
     task: Task,
-    rows: Rows,
+    rows: Sources,
     earlier: Triangle,
     which: Value,
     triangles: Triangle,
@@ -144,7 +144,7 @@ def _take(buffers: Iterator[Buffer], count: int) -> list[Buffer]:
 def _reduce(
     code: Code,
     task: Task,
-    rows: Rows,
+    rows: Sources,
     block: reducing.Block,
     T: Triangle,
     datasets: Buffer,
@@ -180,7 +180,7 @@ def _reduce(
 def _look_ahead(
     code: Code,
     task: Task,
-    rows: Rows,
+    rows: Sources,
     block: reducing.Block,
     datasets: Buffer,
     top: Value,

@@ -175,7 +175,7 @@ def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
                     code, block, T, active, [first + t for t in range(size)], size == most
                 )
     for c in code.range(block.p, block.m):
-        _mend(code, block, T, c, active)
+        _reorthogonalise(code, block, T, c, active)
         block.R[c, block.p] = code.sqrt(block.R[c, block.p])
     for j in code.range(0, block.m):
         square = code.variable(0)
@@ -246,7 +246,7 @@ def _factor_panel(
                     multiple.set(code.full(0))
                 due.set(code.index(0))
                 with code.when((turn == 0) & (j >= panel[0])):
-                    due.set(_mend(code, block, T, j, active))
+                    due.set(_reorthogonalise(code, block, T, j, active))
         with code.when(j >= panel[0]):
             usable = R[j, j] > rank.smallest_square(code.dtype)
             inverses[0, j] = code.where(usable, 1 / R[j, j], 0)
@@ -263,21 +263,23 @@ def _factor_panel(
                 R[c, p] = square
 
 
-def _mend(code: Code, block: Block, T: Triangle, c: Value, active: Value) -> Value:
+def _reorthogonalise(
+    code: Code, block: Block, T: Triangle, c: Value, active: Value
+) -> Value:
     """If column `c` has all but cancelled, clear its mean and the pivots from it again.
 
     What the rounding of the sums has left of those would pass for a residual. Its square
     is on the diagonal of `R`.
 
     Returns:
-        1 if any lane was mended, or else 0.
+        1 if any lane was changed, or else 0.
     """
     A, R, column = block.A, block.R, block.A.row(c)
-    pivots, mended = code.minimum(c, block.p), code.variable(code.index(0))
+    pivots, changed = code.minimum(c, block.p), code.variable(code.index(0))
     square, eps = R[c, pivots], float(np.finfo(code.dtype).eps)
     due = active & (square > 0) & (square < eps)
     with code.when(code.any(due)):
-        mended.set(code.index(1))
+        changed.set(code.index(1))
         for j in code.range(code.where(block.centred, code.index(-1), 0), pivots):
             pivot = A.row(0).at(code.where(j < 0, block.roots.start, A.address(j)))
             rows = block.height + 2 + j
@@ -300,7 +302,7 @@ def _mend(code: Code, block: Block, T: Triangle, c: Value, active: Value) -> Val
         for i in code.range(0, block.height + 2 + pivots):
             column[i] = code.where(empty, 0, column[i])
         R[c, pivots] = code.where(empty, 0, code.where(due, again, square))
-    return mended
+    return changed
 
 
 def dot(code: Code, a: Buffer, b: Buffer, rows: Value) -> Value:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm._linalg.lanes import simd
-from jaxlm._linalg.lanes.kernel import Rows, Task, kernel
+from jaxlm._linalg.lanes.kernel import Sources, Task, kernel
 from jaxlm._linalg.lanes.reading import Source
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution, Solution
 from jaxlm._linalg.triangle import Data, Triangle
@@ -23,7 +23,7 @@ _SHORT_TURN, _LONG_TURN = 3_000_000, 500_000_000
 _WORTH_OPTIMISING, _NOTICEABLE = 50_000_000, 2_000_000
 _work_so_far = Counter[np.dtype]()
 _NO_SOURCE = Source(0, 0, 0, 0)
-_NO_ROWS = Rows(_NO_SOURCE, _NO_SOURCE, _NO_SOURCE, 0)
+_NO_ROWS = Sources(_NO_SOURCE, _NO_SOURCE, _NO_SOURCE, 0)
 _NO_TRIANGLE: Any = Triangle._make([0] * len(Triangle._fields))
 _NO_SOLUTION: Any = [
     c._make([0] * len(c._fields)) for c in (DesignSolution, ResponseSolution)
@@ -117,7 +117,7 @@ def run(
     if rows is not None:
         parts = zip(rows.addresses, rows.data.arrays, (p, panel, 1), strict=False)
         found = [Source(table, width, *a.strides[-2:]) for table, a, width in parts]
-        sources = Rows._make([*[*found, _NO_SOURCE][:3], rows.lengths])
+        sources = Sources._make([*[*found, _NO_SOURCE][:3], rows.lengths])
     doubtful = np.zeros(count, bool)
     results = (*solution, doubtful) if solution else (*_NO_SOLUTION, 0)
 

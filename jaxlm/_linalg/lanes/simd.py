@@ -252,10 +252,8 @@ class Code(ir.IRBuilder):
         return Value(self, self.bitcast(flags.raw, ir.IntType(self.lanes))) != 0
 
     def intrinsic(self, name: str, *values: Value) -> Value:
-        raws, name = (
-            [a.raw for a in values],
-            f"llvm.{name}.v{self.lanes}f{8 * self.dtype.itemsize}",
-        )
+        raws = [a.raw for a in values]
+        name = f"llvm.{name}.v{self.lanes}f{8 * self.dtype.itemsize}"
         function = self.module.globals.get(name) or ir.Function(
             self.module, ir.FunctionType(raws[0].type, [a.type for a in raws]), name
         )

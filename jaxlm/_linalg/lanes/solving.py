@@ -92,11 +92,7 @@ def solve_design(
 
 
 def solve_responses(
-    code: Code,
-    work: Work,
-    T: Triangle,
-    found: tuple[Value, ...],
-    out: Any,
+    code: Code, work: Work, T: Triangle, found: tuple[Value, ...], out: Any
 ) -> None:
     M, C, p, (kept, constant, finite) = work.M, work.C, work.p, found
     for c in code.range(p, work.m):

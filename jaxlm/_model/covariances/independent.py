@@ -17,11 +17,15 @@ class Independent:
     def meat(self, scores: Scores, *labels: Any) -> Meat:
         fit, rows = scores.fit, scores.residuals.rows
         if power := {"HC2": 0.5, "HC3": 1}.get(self.name):
-            scores = scores._replace(pulls=scores.pulls / scores.residuals.spare**power)
+            scores = scores._replace(
+                weighted=scores.weighted / scores.residuals.spare**power
+            )
         n, p = rows.shape[-2:]
         if scores.shares_design and n * p * p < _MOST_PRODUCTS:
             pairs = (rows[..., None] * rows[..., None, :]).reshape(n, p * p)
-            products = (scores.pulls**2 @ pairs).reshape(*scores.pulls.shape[:-1], p, p)
+            products = (scores.weighted**2 @ pairs).reshape(
+                *scores.weighted.shape[:-1], p, p
+            )
         else:
             products = gram(scores.each())
         factor = fit.cast(fit.design.nobs) / fit.df_resid

@@ -24,18 +24,18 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Scores(NamedTuple):
-    """Each row's score: its row of the orthonormal design, times its `pull`.
+    """Each row's score: its row of the orthonormal design, times its `weighted` residual.
 
     Attributes:
         fit: The estimates.
         residuals: Their rows.
-        pulls: The weighted residuals.
+        weighted: The weighted residuals.
         parameters: How many count in a cluster's correction.
     """
 
     fit: Estimates
     residuals: Residuals
-    pulls: Float[Any, "*batch n"]
+    weighted: Float[Any, "*batch n"]
     parameters: Int[Any, "*batch"]
 
     @property
@@ -46,19 +46,19 @@ class Scores(NamedTuple):
         return (
             self.fit.xp is np
             and alone
-            and math.prod(self.pulls.shape[:-1]) > rows.shape[-1]
+            and math.prod(self.weighted.shape[:-1]) > rows.shape[-1]
         )
 
     def each(self) -> Float[Any, "*batch n p"]:
-        return self.residuals.rows * self.pulls[..., None]
+        return self.residuals.rows * self.weighted[..., None]
 
     def by(self, codes: Int[Any, "*#batch n"], count: int) -> Float[Any, "*batch count p"]:
         """Their sums over the rows that have the same code."""
-        rows, pulls = self.residuals.rows, self.pulls
+        rows, weighted = self.residuals.rows, self.weighted
         if not (self.shares_design and codes.size == codes.shape[-1] and rows.size):
-            return sum_by(codes, count, rows, pulls)
-        (n, p), batch = rows.shape[-2:], pulls.shape[:-1]
-        responses = np.ascontiguousarray(pulls.reshape(-1, n).T)
+            return sum_by(codes, count, rows, weighted)
+        (n, p), batch = rows.shape[-2:], weighted.shape[:-1]
+        responses = np.ascontiguousarray(weighted.reshape(-1, n).T)
         sums = [sum_by(codes.ravel(), count, responses, a) for a in rows.reshape(n, p).T]
         return np.array(sums).T.reshape(*batch, count, p)
 
@@ -99,9 +99,9 @@ def sandwich(
     """The covariance of each fit. `parameters` is `None` where it is the rank."""
     xp, lone, weights = fit.xp, residuals.lone, residuals.weights
     # A row of leverage 1 has a residual of 0, which tells nothing of its variance.
-    pulls = replace(lone, 0, weights * residuals.values)
+    weighted = replace(lone, 0, weights * residuals.values)
     parameters = fit.rank if parameters is None else parameters[..., 0]
-    meat = covariance.meat(Scores(fit, residuals, pulls, parameters), *labels)
+    meat = covariance.meat(Scores(fit, residuals, weighted, parameters), *labels)
     n, zeros = fit.cast(xp.maximum(fit.design.nobs, 1)), xp.zeros_like(fit.response.coef)
     floor = (fit.response.rounding / fit.response.scale) ** 2 / n * meat.factor
     floor = xp.where(meat.df > 0, floor, np.inf)

@@ -17,7 +17,7 @@ from jaxlm._model.covariances.sandwich import Meat, Scores, gram
 
 
 @dataclasses.dataclass(frozen=True)
-class Serial:
+class NeweyWest:
     """Its label is each row's time, from 0 on. Without one, the rows are consecutive."""
 
     lags: int | None = None
@@ -32,11 +32,9 @@ class Serial:
         fit, present = scores.fit, scores.residuals.weights > 0
         xp, (time, *_) = fit.xp, (*labels, None)
         if time is None:
-            time, sums, periods = (
-                xp.arange(present.shape[-1]),
-                scores.each(),
-                present.sum(-1),
-            )
+            time = xp.arange(present.shape[-1])
+            sums = scores.each()
+            periods = present.sum(-1)
         elif xp is np and time.size == time.shape[-1]:
             time, codes = sort_levels(*Column.of_array(time.ravel()).levels())
             sums = scores.by(codes, len(time))

@@ -8,7 +8,7 @@ from jaxlm._runtime.namespace import is_traced, namespace
 
 
 @jax.jit
-def graft(value: Array, formula: Array) -> Array:
+def with_derivatives_of(value: Array, formula: Array) -> Array:
     """`value`, with the derivatives of `formula`; where it is NaN, see `nan_if_used`.
 
     It is presented as the solution `a` of `a - formula * c = value, c = 1`. Unlike a

@@ -9,7 +9,7 @@ from typing import Any, final
 import jax
 import numpy as np
 
-from jaxlm._analysis import expressions, fitting, printing
+from jaxlm._analysis import expressions, printing, sample_fits
 from jaxlm._analysis.model import BaseModel
 from jaxlm._analysis.regression import Regression
 from jaxlm._analysis.result_tables import Tables
@@ -19,11 +19,12 @@ from jaxlm._formula.frames import Frame, suggest
 from jaxlm._formula.sample import Sample
 from jaxlm._formula.values import Factor
 from jaxlm._likelihood.nonlinear import NonlinearFit, fit_nonlinear
-from jaxlm._many import blocks
-from jaxlm._many.partition import Block
+from jaxlm._many import slices
+from jaxlm._many.partition import PaddedGroups
 from jaxlm._runtime import calls
 
-# Each length of curve is compiled, so lengths within a factor of 2 to this power are padded alike.
+# Each length of curve needs a program of its own. So curves whose lengths differ by up to
+# this many doublings are padded to one length.
 _OCTAVES = 3
 
 
@@ -58,7 +59,7 @@ class CurveModel(BaseModel):
 
 @dataclasses.dataclass(frozen=True)
 class Curve:
-    """The mean function, written with `b0`, `b1` and so on for the parameters, then the columns."""
+    """The mean function. `b0`, `b1` and so on name the parameters, then the columns."""
 
     text: str
 
@@ -78,7 +79,8 @@ def fit(
     terms.check_text(formula)
     if not isinstance(start, Mapping) or not start:
         raise TypeError(
-            f'`start` is {start!r}. Pass a value for each parameter, as in {{"a": 1, "b": 0.5}}.'
+            f'`start` is {start!r}. Pass a value for each parameter, as in {{"a": 1, "b": '
+            "0.5}."
         )
     names, frame = list(start), Frame("data", data)
     response, curve, columns = _read(formula, names, frame, caller)
@@ -90,7 +92,7 @@ def fit(
     X, init = sample.rows.matrix(), np.array(list(start.values()), float)
     limits, each = _read_bounds(bounds, names), []
 
-    def step(block: Block) -> Any:
+    def step(block: PaddedGroups) -> Any:
         rows = (
             np.where(block.present[..., None], a, a[:, :1])
             for a in (block.gather(X), block.gather(sample.y[:, None]))
@@ -108,8 +110,10 @@ def fit(
         )
         return each[-1]._estimates
 
-    estimates = fitting.partition(sample, sample.weights > 0).per_group(step, 0, _OCTAVES)
-    estimates = estimates if sample.grouping else blocks.take(estimates, (0, ...))
+    estimates = sample_fits.partition(sample, sample.weights > 0).per_group(
+        step, 0, _OCTAVES
+    )
+    estimates = estimates if sample.grouping else slices.take(estimates, (0, ...))
     kind = each[0]._kind._replace(weighted=options["weights"] is not None)
     result = NonlinearFit(calls.deliver(estimates, np.float64), kind, each[0]._model)
     text = syntax.deparse(syntax.tokenize(formula))
@@ -136,7 +140,8 @@ def _read(
     response, tilde, right = formula.partition("~")
     if not (tilde and response.strip() and right.strip()):
         raise ValueError(
-            f"The formula {formula!r} needs a response, a `~` and a curve, as in 'y ~ a * x / (b + x)'."
+            f"The formula {formula!r} needs a response, a `~` and a curve, as in 'y ~ a * "
+            "x / (b + x)'."
         )
     tokens, words, columns = syntax.tokenize(right), [], {}
     for token, following in zip(tokens, [*tokens[1:], None], strict=True):
@@ -154,7 +159,8 @@ def _read(
             words.append(f"({float(number)!r})")
         else:
             raise ValueError(
-                f"`{name}` is neither in `start` nor a column. {suggest(name, parameters + frame.names)}"
+                f"`{name}` is neither in `start` nor a column. "
+                f"{suggest(name, parameters + frame.names)}"
             )
     for i, name in enumerate(parameters):
         if f"b{i}" not in words:
@@ -173,7 +179,8 @@ def _check_numbers(sample: Sample) -> None:
     for name, column in sample.columns.items():
         if isinstance(column, Factor):
             raise TypeError(
-                f"`{name}` holds text, categories or booleans, but a curve needs numbers. Convert it, or pass it as `by`."
+                f"`{name}` holds text, categories or booleans, but a curve needs numbers. "
+                "Convert it, or pass it as `by`."
             )
     if sample.responses:
         raise ValueError(
@@ -189,7 +196,8 @@ def _read_bounds(bounds: Any, names: list[str]) -> Any:
     )
     if not pairs:
         raise TypeError(
-            f'`bounds` is {bounds!r}. Pass a pair for each bounded parameter, as in {{"b": (0, None)}}.'
+            f"`bounds` is {bounds!r}. Pass a pair for each bounded parameter, as in "
+            '{"b": (0, None)}.'
         )
     for name in bounds.keys() - names:
         raise ValueError(

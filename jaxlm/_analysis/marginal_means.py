@@ -30,9 +30,7 @@ def means(model: Regression, factor: Any, by: Any, level: float) -> Any:
     return by_name.table(model, dict(zip(names, labels, strict=True)), test, level)
 
 
-def compare(
-    model: Regression, factor: Any, by: Any, adjust: str | None, level: float
-) -> Any:
+def compare(model: Regression, factor: Any, by: Any, adjust: Any, level: float) -> Any:
     if adjust is not None:
         checks.check_choice("adjust", adjust, ("tukey", "bonferroni", "holm"))
     log_alpha, by = arguments.read_level(level), column_names("by", by)
@@ -43,8 +41,8 @@ def compare(
     families = rows.shape[1] // k
     if families * math.comb(k, 2) > _MOST_PAIRS:
         raise ValueError(
-            f"There are {families * math.comb(k, 2):,} pairs, past the limit of {_MOST_PAIRS:,}. "
-            "Use `means`, or `estimate` for the differences that matter."
+            f"There are {families * math.comb(k, 2):,} pairs, past the limit of "
+            f"{_MOST_PAIRS:,}. Use `means`, or `estimate` for the differences that matter."
         )
     earlier, later = (
         (a + k * np.arange(families)[:, None]).ravel() for a in np.triu_indices(k, 1)
@@ -58,17 +56,16 @@ def compare(
 
     shape = test.pvalue.shape
     t, pvalue, df = (
-        a.reshape(*shape[:-1], families, -1) for a in (test.statistic, test.pvalue, test.df)
+        np.reshape(a, (*shape[:-1], families, -1))
+        for a in (test.statistic, test.pvalue, test.df)
     )
     # Pairs that cannot be estimated do not count in their family.
-    pairs, df = (
-        np.maximum((~np.isnan(pvalue)).sum(-1, keepdims=True), 1),
-        np.maximum(df[..., :1], 1),
-    )
+    pairs = np.maximum((~np.isnan(pvalue)).sum(-1, keepdims=True), 1)
+    df = np.maximum(df[..., :1], 1)
     if adjust == "tukey":
         pvalue, critical = _tukey(t, pvalue, pairs, df, level)
     else:
-        pvalue = np.asarray(adjust_pvalues(pvalue, adjust, axis=-1))  # pyright: ignore[reportArgumentType]
+        pvalue = np.asarray(adjust_pvalues(pvalue, adjust, axis=-1))
         critical = calls.on_host(quantiles.critical_t, log_alpha - np.log(pairs), df)
     critical = np.broadcast_to(critical, t.shape).reshape(shape)
     return by_name.table(model, keys, test, level, pvalue.reshape(shape), critical)

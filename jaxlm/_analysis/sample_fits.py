@@ -12,16 +12,16 @@ import numpy as np
 from jaxlm._formula.sample import Rows, Sample
 from jaxlm._linalg import host
 from jaxlm._linalg.triangle import Data, Triangle
-from jaxlm._many import blocks, streams
+from jaxlm._many import slices, streams
 from jaxlm._many.groups import solve_groups
-from jaxlm._many.partition import Block, Partition
+from jaxlm._many.partition import PaddedGroups, Partition
 from jaxlm._model import estimating
 from jaxlm._model.contrasts import inestimable
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.estimating import Arrays
 from jaxlm._model.job import cluster_labels
+from jaxlm._model.layout import Layout, Plan
 from jaxlm._model.result import Fit
-from jaxlm._model.solving import Layout, Plan
 from jaxlm._runtime import calls
 from jaxlm._runtime.pipeline import overlap, progress
 
@@ -50,7 +50,7 @@ def estimate(
             arrays, plan, Partition.of(sample.places, len(sample.grouping)), centred
         )
     if order is not None:
-        arrays = blocks.take(arrays, order)
+        arrays = slices.take(arrays, order)
     plan = plan._replace(levels=tuple(map(len, sample.absorbed)), intercept=centred)
     return calls.on_host(
         estimating.estimate, arrays._replace(correlation=correlation), plan=plan
@@ -83,13 +83,13 @@ def at_rows[T](method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndar
     arrays = rows.matrix(), *per_row
     width = fit.coef.shape[-1] * math.prod(fit.coef.shape[rows.groups is not None : -1])
     if rows.groups is None:
-        return blocks.in_blocks(
-            lambda block: method(fit, *block), arrays, blocks.block_rows(width)
+        return slices.in_blocks(
+            lambda block: method(fit, *block), arrays, slices.block_rows(width)
         )
     held = jax.tree.map(np.asarray, fit)
 
-    def step(block: Block) -> T:
-        return method(blocks.take(held, block.members), *map(block.gather, arrays))
+    def step(block: PaddedGroups) -> T:
+        return method(slices.take(held, block.members), *map(block.gather, arrays))
 
     return Partition.of(rows.groups, len(fit)).per_row(step, width)
 
@@ -106,7 +106,7 @@ def residual_fit(sample: Sample, residuals: np.ndarray) -> Estimates:
     fits = solve_groups(
         arrays, Plan(residuals.dtype), partition(sample, sample.weights > 0)
     )
-    return fits if sample.grouping else blocks.take(fits, 0)
+    return fits if sample.grouping else slices.take(fits, 0)
 
 
 def reduce(sample: Sample) -> Triangle:

@@ -35,6 +35,10 @@ class Plan(NamedTuple):
     levels: tuple[int, ...] = ()
     intercept: bool = True
 
+    def cast[T](self, arrays: T) -> T:
+        """The `arrays` in this precision."""
+        return jax.tree.map(lambda a: a.astype(self.dtype, copy=False), arrays)
+
 
 class Layout(NamedTuple):
     """How the caller's responses stand in the engine's arrays.
@@ -83,9 +87,7 @@ class Layout(NamedTuple):
 def solve(X: Array, y: Array, weights: Array | None, plan: Plan) -> Estimates:
     """Fit checked arrays."""
     layout = Layout.of(X, y, weights, plan)
-    data = layout.data(
-        *jax.tree.map(lambda a: a.astype(plan.dtype, copy=False), (X, y, weights))
-    )
+    data = layout.data(*plan.cast((X, y, weights)))
     return layout.estimates(engine.solve(data, plan.drop, plan.row_axes))
 
 
