@@ -1,8 +1,7 @@
 """The format of a pickled result. Pickles name this module's `restore`, so it never moves.
 
 A format is a dictionary of NumPy arrays, numbers and text. Those of a fit are grouped under
-the names of the parts of `Estimates`. Format 2 added types, parts and fields, and each new
-field has a default, so format 1 needs no other migration.
+the names of the parts of `Estimates`.
 """
 
 import importlib
@@ -17,7 +16,7 @@ from jaxlm._model.estimates import Absorbed, Constraint, Estimates, Posterior, S
 from jaxlm._model.kinds import Kind
 from jaxlm._runtime import calls
 
-FORMAT = 2
+FORMAT = 1
 
 _PARTS = {
     "design": DesignSolution,

@@ -107,3 +107,8 @@ def differences(function, h):
 def parabola(coef, x):
     """The mean in the stored nonlinear fits, which name it."""
     return (coef[0] * x + coef[1]) * x + coef[2]
+
+
+def as_fit(result):
+    """A `Fit` as it is, or that of some `Compressed` rows."""
+    return result.fit() if hasattr(result, "discount") else result

@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from references import problem, shared
+from references import as_fit, problem, shared
 
 import jaxlm
 from jaxlm import stored
@@ -25,6 +25,7 @@ def either_setting(request):
 
 
 def assert_answers(fit, answers):
+    fit = as_fit(fit)
     rtol = 1e-5 if fit.coef.dtype == np.float32 else 1e-12
     for field, expected in answers.items():
         np.testing.assert_allclose(getattr(fit, field), expected, rtol, err_msg=field)

@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
-from references import parabola
+from references import as_fit, parabola
 
 import jaxlm
 
@@ -29,10 +29,16 @@ if __name__ == "__main__":
         "moderated": jaxlm.moderate(jaxlm.fit(X, Y)),
         "nonlinear": jaxlm.fit_nonlinear(parabola, [1, 1, 1], X[:, 1], Y[:, 0]),
     }
+    # 0.2.1, which made the unnumbered sample, has none of these.
+    fits["absorbed"] = jaxlm.fit(X[:, 1:], Y[:, 0], absorb=np.arange(12) % 3, cov="HAC")
+    fits["correlated"] = jaxlm.fit(X, Y, correlation=jaxlm.AR1(0.5))
+    fits["compressed"] = jaxlm.compress(X, Y).discount(0.9)
     with jax.enable_x64(True):
         fits["timestamps"] = jaxlm.fit(X + np.array([0, 1.7e9, 0]), Y[:, 0])
         answers = {
-            name: {field: np.asarray(getattr(fit, field)).tolist() for field in FIELDS}
+            name: {
+                field: np.asarray(getattr(as_fit(fit), field)).tolist() for field in FIELDS
+            }
             for name, fit in fits.items()
         }
     path = Path(__file__).parent / sys.argv[1]
