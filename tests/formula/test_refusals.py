@@ -55,7 +55,7 @@ MANY = " * ".join(f"I(x + {i})" for i in range(30))
         ("y ~ I(x +)", {}, "cannot be read"),
         ("y ~ 2 * x", {}, r"inside `I\(\)`"),
         ("y ~ x^0.5", {}, r"inside `I\(\)`"),
-        ("y ~ x + (1 | g)", {}, "no random ones"),
+        ("y ~ x + (1 | g)", {}, "no random effects"),
         ("y ~ I(x[1])", {}, "indexing"),
         ("y ~ mean(x)", {}, "one value for each of the 40 rows"),
         ("y ~ `x", {}, "stray"),
