@@ -63,7 +63,7 @@ def problems(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     dtype = draw(st.sampled_from([np.float32, np.float64]))
     batch, p = draw(st.integers(1, 19)), draw(st.integers(1, 14))
-    n = 3 * p + draw(st.sampled_from([6, 60, 90, 195, 2040])) + draw(st.integers(0, 9))
+    n = 3 * p + draw(st.sampled_from([6, 60, 90, 110, 235, 2040])) + draw(st.integers(0, 9))
     q = draw(st.sampled_from([1, 1, 2, 5, 33, 70]))
     X, Y = rng.normal(size=(batch, n, p)), rng.normal(size=(batch, n, q))
     if draw(st.booleans()):
@@ -124,13 +124,42 @@ def test_agrees_with_the_other_methods_and_mpmath(case):
         assert_close(last, by_mpmath(X[-1], Y[-1, :, -1], w), dtype)
 
 
+@pytest.mark.parametrize("angle", [1.5, 1.3, 1.1, 0.9])
+def test_ill_conditioning_that_no_pivot_shows(angle):
+    """Kahan's triangle has large pivots, but would lose its digits in cross-products."""
+    rng, p = np.random.default_rng(0), 20
+    upper = np.eye(p) - np.cos(angle) * np.triu(np.ones((p, p)), 1)
+    noise = rng.normal(size=(60, p + 1))
+    Q = np.linalg.qr(noise - noise.mean(0)).Q
+    X = Q[:, :p] @ (np.sin(angle) ** np.arange(p)[:, None] * upper)
+    y = X.sum(1) + Q[:, p]
+
+    _, errors, _ = table(host.solve(Data(X, y[:, None]), False))
+
+    expected = by_mpmath(X, y, np.ones(60))[1]
+    np.testing.assert_allclose(errors, expected, 1e-14 + 1e-15 * np.linalg.cond(X))
+
+
+@pytest.mark.parametrize("weight", [1e-30, 1, 3.999, 1e30])
+def test_the_product_of_a_block_of_weights_stays_in_range(weight):
+    X, y = (np.float32(a) for a in problem(n=700))
+
+    design, _ = host.solve(Data(X, y[:, None], np.full((700, 1), weight, "f4")), False)
+
+    np.testing.assert_allclose(design.log_weight, 700 * np.log(weight), 1e-6)
+
+
+@pytest.mark.parametrize("exact", [False, True])
 @seeded
 @given(problems())
-def test_an_answer_depends_on_neither_neighbours_nor_layout(case):
+def test_an_answer_depends_on_neither_neighbours_nor_layout(exact, case):
     data, drop = case
+    if exact:
+        data = data._replace(Y=data.Y.copy())
+        data.Y[-1, :200] = data.X[-1, :200, -1:]
     alone = host.solve(jax.tree.map(lambda a: a[-1].copy(), data), drop)
     X = data.X.copy()
-    X[:-1:2, 2], X[1:-1:2] = np.nan, 1e30
+    X[:-1:3, 2], X[1:-1:3], X[2:-1:3, :, -1] = np.nan, 1e30, X[2:-1:3, :, 0]
 
     for batch in (data, data._replace(X=X)):
         together = jax.tree.map(lambda a: a[-1], host.solve(batch, drop))

@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlm._linalg.lanes import reducing, solving
+from jaxlm._linalg.lanes import cholesky, reducing, solving
 from jaxlm._linalg.lanes.reading import Source, read
 from jaxlm._linalg.lanes.simd import Buffer, Code, Value
 from jaxlm._linalg.rank import Sizes
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution, layout
 from jaxlm._linalg.triangle import Triangle
+
+# A product of more mantissas of weights could leave the range of float32.
+MOST_ROWS = 250
 
 
 class Task(NamedTuple):
@@ -29,7 +32,7 @@ class Task(NamedTuple):
         p: The columns of the design.
         q: The responses.
         panel: How many of them an item has. The last panel overlaps the one before.
-        height: The rows of a block: at most 126, or their product of weights may overflow.
+        height: The rows of a block: at most `MOST_ROWS`.
         drop: Whether rows that hold NaN are left out.
         centre: Whether the rows are centred. Those of a merge already are.
         intercept: Whether a constant column counts as an intercept.
@@ -69,8 +72,9 @@ def kernel(
     """Each dataset adds its `rows` to the `earlier` triangle that `which` names for it."""
     p, q, m = task.p, task.panel, task.p + task.panel
     depth = task.height + p + 2
-    (A, R, factor, M, C, columns, facts, basis, coef, roots, lone, places) = code.scratch(
-        *[(m, n) for n in (depth, p + 1, p + 1, p + 2, p + 1)],
+    (R, A, factor, M, C, columns, facts, basis, coef, roots, lone, places) = code.scratch(
+        (2 * m + cholesky.TILE, p + 1),
+        *[(m, n) for n in (depth, p + 1, p + 2, p + 1)],
         *[(12, m), (8, m), (p * p,), (q * p,), (depth,), (4, 1), (4, 2 * code.lanes)],
     )
     # For each lane: its dataset, its first response, and where its next rows are.
@@ -153,6 +157,9 @@ def _reduce(
     lanes, weighted = range(code.lanes), rows.weights.columns != 0
     lengths = [code.array(rows.lengths)[datasets[lane]] for lane in lanes]
     longest = functools.reduce(code.maximum, lengths)
+    # A dataset that has had a hard block does not try cross-products again. Nor do several
+    # responses, which would gain nothing, and would change each other's rounding.
+    easy = code.variable(code.where(task.q <= 1, 1, 0) > 0)
     for top in code.range(0, longest, task.height):
         block = block._replace(height=code.minimum(longest - top, task.height))
         # One loop over `X`, `Y` and the weights compiles faster than three copies of it.
@@ -174,7 +181,12 @@ def _reduce(
         active = reducing.weigh(code, block, T, left, weighted, task.drop != 0)
         heaviest = reducing.normalise(code, block, T)
         reducing.centre(code, block, T, heaviest, active)
-        reducing.factor(code, block, T, active)
+        with code.when(code.any(easy & active)):
+            easy.set(easy & (cholesky.factor(code, block) | ~active))
+            reducing.keep(code, block, T, easy & active)
+        with code.when(code.any(~easy & active)):
+            reducing.factor(code, block, T, ~easy & active)
+            reducing.keep(code, block, T, ~easy & active)
 
 
 def _look_ahead(

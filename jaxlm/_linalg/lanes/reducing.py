@@ -1,8 +1,8 @@
 """Adding a block of rows to a triangle.
 
-The block is centred, stacked on the triangle so far, and factored by modified
-Gram-Schmidt. That is Householder's method below a matrix of zeros, so the triangle is
-accurate whatever the design. Matrices are indexed `[column, row]`.
+The block is centred and stacked on the triangle so far. Unless `cholesky` can factor it,
+modified Gram-Schmidt does. That is Householder's method below a matrix of zeros, so the
+triangle is accurate whatever the design. Matrices are indexed `[column, row]`.
 """
 
 import math
@@ -73,13 +73,18 @@ def weigh(
     with code.when(weighted):
         # The logarithm of a product, with its powers of two counted apart, is one call.
         integer, info = rank.integer_type(code.dtype), np.finfo(code.dtype)
-        product, exponent = code.variable(1), code.variable(code.full(0, integer))
+        exponent = code.variable(code.full(info.maxexp - 3, integer))
+
+        def mantissa(value: Value) -> Value:
+            exponent.add((value.view(integer) >> info.nmant) - (info.maxexp - 1))
+            return value * rank.unit_scale(code, code.dtype, value)[0]
+
+        product = code.variable(2.0 ** (3 - info.maxexp))
         for i in code.range(0, height):
             roots[i] = code.sqrt(roots[i])
-            root = code.where(roots[i] == 0, 1, roots[i])
-            product.set(product * (root * rank.unit_scale(code, code.dtype, root)[0]))
-            exponent.add((root.view(integer) >> info.nmant) - (info.maxexp - 1))
-        T.log_weight[0] += 2 * (code.log(product) + math.log(2) * code.floats(exponent))
+            product.set(product * mantissa(code.where(roots[i] == 0, 1, roots[i])))
+        logarithm = code.log(mantissa(product))
+        T.log_weight[0] += 2 * (logarithm + math.log(2) * code.floats(exponent))
     return count > 0
 
 
@@ -164,7 +169,7 @@ def _grade(code: Code, block: Block, column: Buffer, earlier: Value) -> Value:
 
 
 def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
-    """Replace the factor of `T` by that of the block, in the `active` lanes."""
+    """Fill `block.R` in the `active` lanes, for any design."""
     # A panel's multiples and sums fit in the registers, of which AVX-512 has twice as many.
     most = 4 if code.lanes * code.dtype.itemsize == 64 else 3
     for end in code.range((block.m + most - 1) % most + 1, block.m + 1, most):
@@ -177,6 +182,10 @@ def factor(code: Code, block: Block, T: Triangle, active: Value) -> None:
     for c in code.range(block.p, block.m):
         _reorthogonalise(code, block, T, c, active)
         block.R[c, block.p] = code.sqrt(block.R[c, block.p])
+
+
+def keep(code: Code, block: Block, T: Triangle, active: Value) -> None:
+    """Replace the factor of `T` by `block.R`, in the `active` lanes."""
     for j in code.range(0, block.m):
         square = code.variable(0)
         for i in code.range(0, code.minimum(j, block.p) + 1):

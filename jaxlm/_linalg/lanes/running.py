@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlm._linalg.lanes import simd
-from jaxlm._linalg.lanes.kernel import Sources, Task, kernel
+from jaxlm._linalg.lanes.kernel import MOST_ROWS, Sources, Task, kernel
 from jaxlm._linalg.lanes.reading import Source
 from jaxlm._linalg.solution import DesignSolution, ResponseSolution, Solution
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime import threads
 
-# A panel of this many rows, with the triangle below it, stays in the first cache.
-_MOST_ROWS = 100
+# Three columns of a block stay in the first cache if each takes this many bytes.
+_COLUMN_BYTES = 8000
 # A thread's turn is worth starting at the first of these counts of operations. At the
 # second it takes some hundredths of a second, so Ctrl-C is soon heard.
 _SHORT_TURN, _LONG_TURN = 3_000_000, 500_000_000
@@ -125,6 +125,7 @@ def run(
     work = (n + p + 16) * (p + panel) * (p + 12)
     turn = min(max(items * work // (8 * threads.cores()), _SHORT_TURN), _LONG_TURN)
     lanes = simd.host().vector_bytes // dtype.itemsize
+    height = min(_COLUMN_BYTES // simd.host().vector_bytes, MOST_ROWS)
     size = (turn // (max(work, 1) * lanes) + 1) * lanes
 
     if (total := work * (items + lanes)) > _NOTICEABLE:
@@ -133,7 +134,7 @@ def run(
 
     def step(first: int) -> None:
         end = min(first + size, items)
-        task = Task(first, end, p, q, panel, _MOST_ROWS, drop, centre, intercept)
+        task = Task(first, end, p, q, panel, height, drop, centre, intercept)
         simd.call(
             kernel,
             dtype,
