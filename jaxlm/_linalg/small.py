@@ -26,6 +26,10 @@ _SHORT_SUM = 10
 _WRITTEN_OUT = 8
 # From this many values on, NumPy's loops cost more than calling them does.
 _LARGE = 2048
+# OpenBLAS starts its threads for a product of more multiplications than this.
+_ON_ONE_THREAD = 1 << 18
+# NumPy's loops are slow along an axis that is shorter than this.
+_SHORT_ROW = 64
 
 
 def einsum(spec: str, *operands: Any) -> Any:
@@ -117,7 +121,7 @@ def row_sum(a: Float[Any, "*batch m"]) -> Float[Any, "*batch"]:
     """`total` of the last axis, with cheap derivatives."""
     if isinstance(a, np.ndarray):
         # NumPy's own sum is slow to start on each short row.
-        short = a.size > _LARGE and a.shape[-1] < 64 and a.dtype.kind == "f"
+        short = a.size > _LARGE and a.shape[-1] < _SHORT_ROW and a.dtype.kind == "f"
         return np.einsum("...i->...", a) if short else np.add.reduce(a, -1)
     return total(a, a.ndim - 1) if _is_short(a.shape[-1]) else a.sum(-1)
 
@@ -148,10 +152,12 @@ def matmul(
 ) -> Float[Any, "*batch i l"]:
     """`a @ b`. A library call costs more than a short product does."""
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        if a.ndim > 2 and b.ndim <= a.ndim and math.prod(b.shape[:-2]) == 1:
+        if b.ndim <= a.ndim and math.prod(b.shape[:-2]) == 1:
             # One large product is much faster than many small ones.
-            flat = a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b.reshape(b.shape[-2:])
-            return flat.reshape(*a.shape[:-1], b.shape[-1])
+            flat = a.reshape(math.prod(a.shape[:-1]), a.shape[-1])
+            return _product(flat, b.reshape(b.shape[-2:])).reshape(
+                *a.shape[:-1], b.shape[-1]
+            )
         return a @ b
     rank = max(a.ndim, b.ndim)
     a, b = (lax.broadcast_to_rank(jnp.asarray(m), rank) for m in (a, b))
@@ -159,6 +165,39 @@ def matmul(
         return einsum("...ij,...jl->...il", a, b)
     pairs = zip(jnp.unstack(a, axis=-1), jnp.unstack(b, axis=-2), strict=True)
     return functools.reduce(jnp.add, (u[..., None] * v[..., None, :] for u, v in pairs))
+
+
+def _product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b` for two matrices. One of middling size is cut up, to keep it on this thread.
+
+    It is likely a part of a job that has a thread on every core already.
+    """
+    (m, k), n = a.shape, b.shape[1]
+    pieces = -(-m * k * n // _ON_ONE_THREAD)
+    if not 1 < pieces <= 32:
+        return a @ b
+    if k > max(m, n):
+        size = k // pieces
+        return sum(a[:, i : i + size] @ b[i : i + size] for i in range(0, k, size))  # pyright: ignore[reportReturnType]
+    out = np.empty((m, n), np.result_type(a, b))
+    left, right, whole = (a, b, out) if m >= n else (b.T, a.T, out.T)
+    for i in range(0, len(left), size := len(left) // pieces):
+        np.matmul(left[i : i + size], right, out=whole[i : i + size])
+    return out
+
+
+def by_columns(rows: Any) -> Any:
+    """With each column adjacent in memory, if NumPy would be slow along short rows."""
+    if isinstance(rows, np.ndarray) and rows.shape[-1] < _SHORT_ROW:
+        return np.ascontiguousarray(rows.mT).mT
+    return rows
+
+
+def matmul_like(a: Any, b: Any, like: Any) -> Any:
+    """`a @ b`, in the layout of `like`. NumPy is slow to combine arrays of two layouts."""
+    if isinstance(like, np.ndarray) and abs(like.strides[-2]) < abs(like.strides[-1]):
+        return matmul(b.mT, a.mT).mT
+    return matmul(a, b)
 
 
 def matvec(

@@ -125,11 +125,9 @@ def _search(X: Any, Y: Any, G: Any, limit: float) -> Hits:
             some = np.flatnonzero(_screen(panel, rough, squares, cosine))
             if len(some):
                 candidates = design.remove(block[:, some].astype(dtype))
-                result = scanning.pairs(design, panel.responses, candidates)
-                at = np.nonzero(abs(result.coef / result.stderr) >= least_t)
-                found.append(
-                    (first + at[0], start + some[at[1]], result.coef[at], result.stderr[at])
-                )
+                coef, stderr = scanning.pairs(design, panel.responses, candidates)
+                at = np.nonzero(abs(coef / stderr) >= least_t)
+                found.append((first + at[0], start + some[at[1]], coef[at], stderr[at]))
     return _finish(slices.join(found), df, limit)
 
 

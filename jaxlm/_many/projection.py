@@ -8,15 +8,22 @@ import numpy as np
 from jax import Array
 
 from jaxlm._linalg.rank import unit_scale
-from jaxlm._linalg.small import einsum, finite, matmul, nonzero, peak, replace
+from jaxlm._linalg.small import (
+    by_columns,
+    einsum,
+    finite,
+    matmul,
+    matmul_like,
+    nonzero,
+    peak,
+    replace,
+)
 from jaxlm._linalg.tolerances import exact_tolerance
 from jaxlm._model.estimates import Estimates, sqrt
 from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
-
-_NARROW = 64
 
 
 class Remainders(NamedTuple):
@@ -57,7 +64,7 @@ class Projection(NamedTuple):
     @classmethod
     def of(cls, fit: Estimates, X: Float[Array, "n p"]) -> "Projection":
         """`fit` has the design `X`, and no batch."""
-        xp, design, X = fit.xp, fit.design, finite(_long_axis_adjacent(X))
+        xp, design, X = fit.xp, fit.design, finite(by_columns(X))
         root, size = finite(design.root), nonzero(xp.abs(X).max(0, initial=0))
         lengths = sqrt(((X / size) ** 2).sum(0)) * size
         to_terms = stop_gradient(root * lengths[:, None])
@@ -65,7 +72,7 @@ class Projection(NamedTuple):
 
         def about(ones: Array) -> "Projection":
             centred, mean = _centre(X, ones)
-            rows = _times(centred, root, centred), einsum("p,pi->i", mean, root)
+            rows = matmul_like(centred, root, centred), einsum("p,pi->i", mean, root)
             return cls(*rows, ones, to_terms, design.rank, failed)
 
         ones = xp.ones((len(X), 1), X.dtype)
@@ -85,7 +92,7 @@ class Projection(NamedTuple):
         return self.centred + self.level
 
     def remove(self, columns: Float[Array, "n k"]) -> Remainders:
-        xp, columns = namespace(self, columns), _long_axis_adjacent(columns)
+        xp, columns = namespace(self, columns), by_columns(columns)
         size = peak(stop_gradient(columns), 0)
         failed = ~xp.isfinite(size) | self.failed
         # A power of two, which does not round, keeps the squares in range.
@@ -95,7 +102,7 @@ class Projection(NamedTuple):
         squares: Any = None
         for _ in range(2):
             part = matmul(self.centred.T, left)
-            left, effects = left - _times(self.centred, part, left), effects + part
+            left, effects = left - matmul_like(self.centred, part, left), effects + part
             squares = einsum("nk,nk->k", left, left)
             # Where much has cancelled, a second projection removes the rounding of the
             # first.
@@ -107,18 +114,6 @@ class Projection(NamedTuple):
         return Remainders(
             left * (1 / nonzero(length)), length * unit, stop_gradient(terms * unit), failed
         )
-
-
-def _long_axis_adjacent(columns: Array) -> Any:
-    """NumPy's loops are slow along a short axis."""
-    narrow = isinstance(columns, np.ndarray) and columns.shape[1] < _NARROW
-    return np.asfortranarray(columns) if narrow else columns
-
-
-def _times(a: Array, b: Array, like: Any) -> Array:
-    """`a @ b`, in the layout of `like`."""
-    by_columns = isinstance(like, np.ndarray) and like.flags.f_contiguous
-    return matmul(b.T, a.T).T if by_columns else matmul(a, b)
 
 
 def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:

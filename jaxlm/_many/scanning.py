@@ -15,8 +15,14 @@ from jaxlm._inputs.alignment import check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import matmul, nonzero, replace
-from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_tolerance
+from jaxlm._linalg.rank import smallest_square
+from jaxlm._linalg.small import einsum, matmul, nonzero, peak, replace
+from jaxlm._linalg.tolerances import (
+    exact_tolerance,
+    growth_limit,
+    inflation_limit,
+    rank_tolerance,
+)
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.contrasts import Contrasts
 from jaxlm._model.estimates import nan_where, sqrt
@@ -26,6 +32,11 @@ from jaxlm._runtime.namespace import AnyArray, namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Float
+
+# With more values than this, the candidates' residuals cost more than a check does.
+_LARGE = 20_000
+# At most about this many values of residuals exist at once.
+_MOST_HELD = 1 << 22
 
 
 @final
@@ -125,10 +136,14 @@ def t_field(coef: Array, stderr: Array, df: Array, *, field: str) -> Array:
     )
 
 
-def pairs(design: Projection, y: Remainders, g: Remainders) -> Scan:
+def pairs(
+    design: Projection, y: Remainders, g: Remainders, cosine: Any = None
+) -> list[Array]:
+    """`coef` and `stderr` of each candidate `g`, for each response `y`."""
     xp, dtype, df = namespace(y, g), y.units.dtype, len(y.units) - design.rank - 1
     aliased = (g.length <= rank_tolerance(dtype) * g.terms) | (df < 0)
-    cosine = matmul(y.units.T, replace(aliased, 0, g.units))
+    if cosine is None:
+        cosine = matmul(y.units.T, replace(aliased, 0, g.units))
     # Rounding, as a share of each response's residual, and what a candidate adds to it.
     noise = xp.where(y.length == 0, 1, exact_tolerance(dtype) * y.terms / nonzero(y.length))
     carried = exact_tolerance(dtype) * g.terms / nonzero(g.length)
@@ -149,8 +164,32 @@ def pairs(design: Projection, y: Remainders, g: Remainders) -> Scan:
     # XLA fuses these steps. NumPy takes a few responses at a time, which stay in cache.
     arrays = cosine, y.units.T, *(a[:, None] for a in (y.length, noise, y.failed))
     cost = cosine.shape[1] * dtype.itemsize * 4 * (xp is np)
-    coef, stderr = blockwise(some, arrays, cosine.shape[:1], cost)
-    return Scan(coef, stderr, xp.reshape(count, (1, 1)))
+    return blockwise(some, arrays, cosine.shape[:1], cost)
+
+
+def _without_residuals(design: Projection, y: Remainders, G: Any) -> list[Any]:
+    """`pairs` on NumPy. Only candidates in which much cancels have their residuals formed.
+
+    The responses' residuals are orthogonal to the design, so their products with a
+    candidate are those with its residual. Its length follows from Pythagoras.
+    """
+    Q, q, eps = design.orthonormal, len(y.length), float(np.finfo(G.dtype).eps)
+    products, gram = matmul(np.c_[y.units, Q].T, G), matmul(Q.T, Q)
+    whole, limit = einsum("nk,nk->k", G, G), inflation_limit(G.dtype)
+    squares = whole - einsum("pk,pk->k", products[q:], products[q:])
+    easy = (limit * squares > whole) & (squares > smallest_square(G.dtype) / eps)
+    easy &= abs(gram - gram.round()).max(initial=0) < limit * eps and not design.failed
+    length, cosine = np.sqrt(replace(~easy, 1, squares)), products[:q]
+    cosine /= length
+    easy &= 1 - peak(cosine, 0) ** 2 > 2 / growth_limit(G.dtype)
+    cosine[:, hard := np.flatnonzero(~easy)] = 0
+
+    results = pairs(design, y, Remainders(G, length, length, np.zeros_like(easy)), cosine)
+    for some in np.array_split(hard, len(hard) * len(G) // _MOST_HELD + 1):
+        again = pairs(design, y, design.remove(G[:, some]))
+        for result, values in zip(results, again, strict=True):
+            result[:, some] = values
+    return results
 
 
 def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) -> Array:
@@ -179,9 +218,13 @@ def _unexplained(cosine: Array, y: Float[Array, "n q"], g: Float[Array, "n m"]) 
 def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
     def one(X: Array, Y: Array, G: Array) -> Scan:
         design = Projection.of(solve_design(X, plan), X)
-        result = pairs(
-            design, design.remove(Y if Y.ndim == 2 else Y[:, None]), design.remove(G)
-        )
+        y = design.remove(Y if Y.ndim == 2 else Y[:, None])
+        if namespace(y, G) is np and G.size > _LARGE:
+            coef, stderr = _without_residuals(design, y, G)
+        else:
+            coef, stderr = pairs(design, y, design.remove(G))
+        df = namespace(y).maximum(len(G) - design.rank - 1, 1).astype(G.dtype)
+        result = Scan(coef, stderr, df.reshape(1, 1))
         return result if Y.ndim == 2 else jax.tree.map(lambda a: a[0], result)
 
     arrays = [a.astype(plan.dtype, copy=False) for a in (X, Y, candidates)]

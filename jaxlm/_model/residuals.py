@@ -9,7 +9,14 @@ import jax
 import numpy as np
 
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import einsum, matmul, matvec, replace, row_sum
+from jaxlm._linalg.small import (
+    einsum,
+    matmul,
+    matmul_like,
+    matvec,
+    replace,
+    row_sum,
+)
 from jaxlm._linalg.tolerances import growth_limit, rank_tolerance
 from jaxlm._model.estimates import Estimates
 from jaxlm._model.layout import by_response
@@ -41,32 +48,45 @@ class Residuals(NamedTuple):
     spare: Float[Any, "*#batch n"]
 
     @classmethod
-    def of(cls, fit: Estimates, X: Any, y: Any, weights: Any) -> "Residuals":
-        """`fit` has stand-ins for NaN."""
-        xp, design, scale = fit.xp, fit.design, fit.response.scale[..., None]
-        reach = stop_gradient(matvec(abs(X), design.unit_stderr))
+    def of_design(cls, fit: Estimates, X: Any, weights: Any) -> tuple[Any, Residuals]:
+        """`X` without the rows that are not finite, and all but the `values`."""
+        xp = fit.xp
+        reach = stop_gradient(matvec(abs(X), fit.design.unit_stderr))
         unusable = ~xp.isfinite(reach * reach)
         X, reach = replace(unusable[..., None], 0, X), replace(unusable, 0, reach)
-        y = np.ascontiguousarray(y) if xp is np else y
-        gaps = ~(abs(y) < scale * float(np.finfo(y.dtype).max) ** 0.5)
         weights = xp.ones_like(reach) if weights is None else weights
         weights = replace(unusable | ~((weights >= 0) & (weights < np.inf)), 0, weights)
-        if xp is not np or gaps.any():
-            y, weights = xp.where(gaps, 0, y), xp.where(gaps, 0, weights)
-        values = (y - matvec(X, fit.response.coef)) / scale
+        reach = reach * stop_gradient(xp.sqrt(weights))
         rounding = growth_limit(X.dtype) * float(np.finfo(X.dtype).eps)
-        rounding = rounding + rank_tolerance(X.dtype) * reach * stop_gradient(
-            xp.sqrt(weights)
-        )
-        rows = (
-            einsum("...np,...pi->...ni", X, fit.root)
-            if xp is not np
-            else matmul(X, fit.root)
-        )
-        leverage = weights * (np.vecdot(rows, rows) if xp is np else row_sum(rows * rows))
+        rounding = rounding + rank_tolerance(X.dtype) * reach
+        if xp is np:
+            rows = matmul(X, fit.root)
+            leverage = weights * einsum("...np,...np->...n", rows, rows)
+        else:
+            rows = einsum("...np,...pi->...ni", X, fit.root)
+            leverage = weights * row_sum(rows * rows)
         lone = leverage > xp.maximum(1 - rounding, 0.5)
-        return cls(
-            rows, values, weights, leverage, rounding, lone, replace(lone, 1, 1 - leverage)
+        spare = replace(lone, 1, 1 - leverage)
+        return X, cls(rows, None, weights, leverage, rounding, lone, spare)
+
+    def with_values(self, fit: Estimates, X: Any, y: Any) -> Residuals:
+        """With the residuals of `y`. A row in which that is not finite is absent."""
+        xp, coef, scale = fit.xp, fit.response.coef, fit.response.scale[..., None]
+        if xp is np and y.ndim > 1 and X.shape[-3] == 1:
+            fitted = matmul_like(coef, X[..., 0, :, :].mT, y)
+        else:
+            fitted = matvec(X, coef)
+        if xp is np:
+            values = (y - fitted) / scale
+            if np.isfinite(einsum("...n,...n->...", values, values)).all():
+                return self._replace(values=values)
+        gaps = ~(abs(y) < scale * float(np.finfo(y.dtype).max) ** 0.5)
+        return self._replace(
+            values=(xp.where(gaps, 0, y) - fitted) / scale,
+            weights=xp.where(gaps, 0, self.weights),
+            leverage=xp.where(gaps, 0, self.leverage),
+            lone=self.lone & ~gaps,
+            spare=xp.where(gaps, 1, self.spare),
         )
 
 
@@ -83,11 +103,16 @@ def over_rows[T](
     if y.ndim == X.ndim:
         X, y, weights, *moved = by_response(X, y, weights, *per_row)
         per_row = tuple(moved)
-        # On NumPy, responses that share a design make no temporary as wide as it.
-        if fit.xp is np and fit.design.nobs.size == 1:
-            cost = X.shape[-2] * X.dtype.itemsize // 2
 
-    def block(fit: Estimates, X: Any, y: Any, weights: Any, *rest: Any) -> T:
-        return function(fit, Residuals.of(fit, X, y, weights), *rest)
+    def of_values(fit: Estimates, X: Any, rows: Residuals, y: Any, *rest: Any) -> T:
+        return function(fit, rows.with_values(fit, X, y), *rest)
 
-    return blockwise(block, (fit, X, y, weights, *per_row), fit.response.rss.shape, cost)
+    def of_all(fit: Estimates, X: Any, weights: Any, *rest: Any) -> T:
+        return of_values(fit, *Residuals.of_design(fit, X, weights), *rest)
+
+    batch = fit.response.rss.shape
+    if fit.xp is np and fit.design.nobs.size == 1:
+        # Responses that share a design make no temporary as wide as it.
+        arguments = fit, *Residuals.of_design(fit, X, weights), y, *per_row
+        return blockwise(of_values, arguments, batch, X.shape[-2] * X.dtype.itemsize)
+    return blockwise(of_all, (fit, X, weights, y, *per_row), batch, cost)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from functools import partial
 from typing import TYPE_CHECKING, Any, final
 
 import jax
@@ -14,7 +15,16 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.accumulating import Accumulated
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import finite, if_any, matmul, matvec, nonzero, replace, row_sum
+from jaxlm._linalg.small import (
+    einsum,
+    finite,
+    if_any,
+    matmul,
+    matvec,
+    nonzero,
+    replace,
+    row_sum,
+)
 from jaxlm._linalg.surrogates import with_derivatives_of
 from jaxlm._linalg.tolerances import growth_limit
 from jaxlm._linalg.triangle import Data, Triangle
@@ -142,71 +152,76 @@ def _spared(constant: Any, penalty: Any) -> Any:
 
 
 def _by_columns(data: Data, penalty: Any) -> tuple[Any, ...]:
-    """The penalty is one more row for each column, whose weight it is."""
-    X, Y, weights = data
-    xp = namespace(data, penalty)
-    p, q = (a.shape[-1] for a in data[:2])
-    rows = Accumulated.of(data)
-    T, axes = rows.triangle, X.ndim
-    constant = ((T.spread == 0) & (abs(T.offset) > 0))[..., :p]
-    each = _spared(constant, penalty)
-    prior = (
-        with_rank(xp.eye(p, dtype=X.dtype), axes),
-        with_rank(xp.zeros((p, q), X.dtype), axes),
-    )
-    design, response = rows.plus(Accumulated.of(Data(*prior, each[..., None]))).solve()
-    root, weights = design.root, 1 if weights is None else weights
-
-    def directly(root: Any) -> Any:
-        def some(X: Any, root: Any) -> Any:
-            return row_sum(matmul(X, root[..., 0, :, :]) ** 2)
-
-        return blockwise(
-            some,
-            (X, root[..., None, :, :]),
-            (*data.batch, X.shape[-2]),
-            p * X.dtype.itemsize,
-        )
-
-    if is_traced(penalty) and penalty.ndim == 0 and p:
-        fixed = stop_gradient((X, T, constant, penalty))
-        values, inexact = _by_singular_values(*fixed)
-        values = if_any(inexact, lambda: stop_gradient(directly(root)), lambda: values)
-        unit_leverage = with_derivatives_of(values, row_sum(matmul(X, root) ** 2))
+    (X, Y, weights), rows = data, Accumulated.of(data)
+    weights, T = 1 if weights is None else weights, rows.triangle
+    constant = ((T.spread == 0) & (abs(T.offset) > 0))[..., : T.p]
+    stable = partial(_with_more_rows, X, rows, _spared(constant, penalty))
+    if is_traced(penalty) and penalty.ndim == 0 and T.p:
+        quick, inexact = _by_singular_values(*stop_gradient((X, T, constant, penalty)))
+        values = if_any(inexact, lambda: stop_gradient(stable()), lambda: quick)
+        coef, df, unit_leverage = map(with_derivatives_of, values, stable())
     else:
-        unit_leverage = directly(root)
+        coef, df, unit_leverage = stable()
+
     spare = 1 - weights * unit_leverage[..., None]
     lone = spare <= growth_limit(X.dtype) * float(np.finfo(X.dtype).eps)
-    squares = weights * (Y - matmul(X, response.coef.mT)) ** 2
+    squares = weights * (Y - einsum("...np,...qp->...nq", X, coef)) ** 2
     loo_rss = nan_where(lone.any(-2), (squares / replace(lone, 1, spare) ** 2).sum(-2))
-    df = design.rank.astype(X.dtype) - row_sum(each * design.unit_stderr**2)
-    return response.coef, squares.sum(-2), df, loo_rss
+    return coef, squares.sum(-2), df, loo_rss
+
+
+def _with_more_rows(X: Any, rows: Accumulated, penalties: Any) -> tuple[Any, Any, Any]:
+    """The coefficients, `df`, and the leverages at weight 1.
+
+    The penalty is one more row for each column, whose weight it is.
+    """
+    xp, p, q = namespace(X, penalties), rows.triangle.p, rows.triangle.q
+    prior = xp.eye(p, dtype=X.dtype), xp.zeros((p, q), X.dtype)
+    prior = Data(
+        with_rank(prior[0], X.ndim), with_rank(prior[1], X.ndim), penalties[..., None]
+    )
+    design, response = rows.plus(Accumulated.of(prior)).solve()
+
+    def leverage(X: Any, root: Any) -> Any:
+        return row_sum(matmul(X, root[..., 0, :, :]) ** 2)
+
+    arguments, batch = (X, design.root[..., None, :, :]), (*design.nobs.shape, X.shape[-2])
+    df = design.rank.astype(X.dtype) - row_sum(penalties * design.unit_stderr**2)
+    return response.coef, df, blockwise(leverage, arguments, batch, p * X.dtype.itemsize)
 
 
 def _by_singular_values(
     X: Any, T: Triangle, constant: Any, penalty: Any
 ) -> tuple[Any, Any]:
-    """Leverages at weight 1, and whether they are inexact.
+    """The same for one penalty, without derivatives; and whether that is inexact.
 
-    Only the last step depends on the penalty, so a `vmap` over penalties shares the rest.
+    Only the last steps depend on the penalty, so a `vmap` over penalties shares the rest.
     """
-    xp, p = namespace(X, penalty), X.shape[-1]
-    centred = constant.any(-1, keepdims=True)
-    mean, weight = finite(T.offset[..., :p]), T.root_weight[..., None]
-    factor = xp.concatenate(
-        [xp.where(centred, 0, mean)[..., None, :], T.factor[..., :p]], -2
-    )
-    _, values, axes = xp.linalg.svd(finite(factor * weight[..., None]), full_matrices=False)
-    rotated = matmul(X - xp.where(centred, mean, 0)[..., None, :], axes.mT)
-    inverse = 1 / nonzero(values**2 + penalty)
-    leverage = xp.einsum("...np,...p->...n", rotated**2, inverse, precision="highest")
-    # Small singular values are known only to a rounding of the largest. A constant column
-    # adds a 0.
-    smallest = xp.where(centred[..., 0], values[..., max(p - 2, 0)], values[..., -1])
-    inexact = ~(
-        values[..., 0] ** 2 < growth_limit(X.dtype) ** 2 * (smallest**2 + penalty)
-    ) | (penalty == 0)
-    return leverage + xp.where(centred, 1 / nonzero(weight**2), 0), inexact
+    xp, p, weight = namespace(X, penalty), T.p, T.root_weight[..., None]
+    centred, mean = constant.any(-1, keepdims=True), T.offset[..., None, :]
+    rows = xp.concatenate([xp.where(centred[..., None], 0, mean), T.factor], -2)
+    rows = finite(rows * weight[..., None])
+    left, values, axes = xp.linalg.svd(rows[..., :p], full_matrices=False)
+    # A centred constant column adds a singular value of 0.
+    real = ~centred | (xp.arange(p) < p - 1)
+    inverse = xp.where(real, 1 / nonzero(values**2 + penalty), 0)
+
+    effects = matmul(rows[..., p:].mT, left) * values[..., None, :]
+    coef = einsum("...qi,...ip->...qp", effects * inverse[..., None, :], axes)
+    coef = xp.where(constant[..., None, :], 0, coef)
+    # Through this step, NaN in a column's mean reaches all that depends on it.
+    level = mean[..., p:].mT - matmul(coef, mean[..., :p].mT)
+    first = (_spared(constant, xp.ones(())) == 0)[..., None, :]
+    coef = coef + level * xp.where(first, 1 / nonzero(mean[..., :p]), 0)
+
+    rotated = matmul(X - xp.where(centred[..., None], mean[..., :p], 0), axes.mT)
+    leverage = einsum("...np,...p->...n", rotated**2, inverse)
+    leverage = leverage + xp.where(centred, 1 / nonzero(weight**2), 0)
+    df = row_sum(values**2 * inverse) + centred[..., 0]
+    # Small singular values are known only to a rounding of the largest.
+    spread = values[..., 0] ** 2 * inverse.max(-1)
+    accurate = (spread < growth_limit(X.dtype) ** 2) & (penalty > 0)
+    return (coef, df, leverage), ~accurate
 
 
 def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import matmul, nonzero, replace, row_sum
+from jaxlm._linalg.small import by_columns, matmul, nonzero, replace, row_sum
 from jaxlm._linalg.solution import Solution
 from jaxlm._linalg.triangle import Data
 from jaxlm._runtime.namespace import is_traced, namespace, nowhere, stop_gradient
@@ -93,7 +93,7 @@ def solve(data: Data, drop: bool, correlation: Correlation, intercept: bool) -> 
 
 def _solve(data: Data, correlation: Correlation, drop: bool, intercept: bool) -> Solution:
     xp, dtype = namespace(data, correlation), data.X.dtype
-    weights, (X, Y, _) = data.row_weights(drop), data
+    weights, (X, Y) = data.row_weights(drop), map(by_columns, data[:2])
     ones = xp.ones((*[1] * len(data.batch), X.shape[-2], 1), dtype)
     present, columns, log_weight = None, [X, Y, ones], 0
     if weights is not None:
@@ -166,7 +166,7 @@ def _by_recursion(
 
     def whitened(a: Any) -> Any:
         if present is None:
-            earlier = a.take(last.ravel(), -2)
+            earlier = xp.roll(a, 1, -2)
         else:
             earlier = xp.take_along_axis(a, last[..., None], -2)
         return (a - share[..., None] * earlier) * inverse

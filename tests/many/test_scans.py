@@ -141,3 +141,21 @@ def test_refusals(data):
         jaxlm.scan_hits(X, Y, G, max_pvalue=5)
     with pytest.raises(TypeError, match="use `scan`"):
         jax.jit(lambda Y: jaxlm.scan_hits(X, Y, G, max_pvalue=1))(Y)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("f8", 1e-9), ("f4", 2e-3)])
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_large_scan_agrees_with_its_fits_for_any_candidate(dtype, rtol, degree):
+    rng = np.random.default_rng(3)
+    X = np.vander(rng.uniform(1, 3, 400), degree + 1, True).astype(dtype)
+    Y, G = (rng.normal(size=(400, k)).astype(dtype) for k in (2, 60))
+    G[:, :6] += np.array([1, 3, 9, 30, 300, 1000], dtype)
+    G[:, 6], G[:, 7], G[0, 8], G[:, 9] = X[:, 1], 0, np.nan, Y[:, 0] + G[:, 9] / 100
+    G[:, 10:12] *= np.finfo(dtype).max ** np.array([0.6, -0.6], dtype)
+
+    result = jaxlm.scan(X, Y, G)
+
+    designs = np.dstack([np.broadcast_to(X, (60, *X.shape)), G.T]).astype(float)
+    fits = jaxlm.fit(designs, np.broadcast_to(Y, (60, 400, 2)).astype(float))
+    np.testing.assert_allclose(result.stderr, fits.stderr[..., -1].T, rtol)
+    np.testing.assert_allclose(result.tvalue, fits.tvalue[..., -1].T, rtol, rtol)

@@ -116,3 +116,17 @@ def test_does_not_square_the_condition_number():
     expected = np.linalg.lstsq(np.r_[X, np.diag(penalty**0.5)], np.r_[y, np.zeros(12)])[0]
 
     close(jaxlm.ridge(X, y, penalty).coef, expected, rtol=1e-5)
+
+
+def test_a_traced_penalty_gives_the_same_on_awkward_data(x64):
+    X, Y = problem((8,), 25, 4, 2)
+    weights = np.ones((8, 25))
+    X[0, :, 0], X[1, :, 2], X[2, :, 3] = X[0, :, 1] ** 2, 3, X[2, :, 1]
+    X[3, 0, 1], Y[4, 0, 1], weights[5], weights[6, 3:] = np.nan, np.nan, 0, 0
+    X[7] = X[7, :, ::-1] * 2 + [1e9, 0, 0, 0]
+
+    traced = jax.jit(lambda penalty: jaxlm.ridge(X, Y, penalty, weights=weights))
+
+    for penalty in (0.5, 1e-4):
+        bare = jaxlm.ridge(X, Y, penalty, weights=weights)
+        jax.tree.map(functools.partial(close, atol=1e-9), traced(penalty), bare)

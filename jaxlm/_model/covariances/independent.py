@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from jaxlm._linalg.small import matmul
 from jaxlm._model.covariances.sandwich import Meat, Scores, gram
 
 KINDS = ("HC0", "HC1", "HC2", "HC3")
@@ -23,9 +24,8 @@ class Independent:
         n, p = rows.shape[-2:]
         if scores.shares_design and n * p * p < _MOST_PRODUCTS:
             pairs = (rows[..., None] * rows[..., None, :]).reshape(n, p * p)
-            products = (scores.weighted**2 @ pairs).reshape(
-                *scores.weighted.shape[:-1], p, p
-            )
+            products = matmul(scores.weighted**2, pairs)
+            products = products.reshape(*products.shape[:-1], p, p)
         else:
             products = gram(scores.each())
         factor = fit.cast(fit.design.nobs) / fit.df_resid

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+import scipy
 from jax import lax
 
 from jaxlm._linalg.blocks import even_split
@@ -14,7 +15,7 @@ from jaxlm._linalg.segments import sum_by
 from jaxlm._linalg.small import across, if_any, matmul, matvec, replace
 from jaxlm._model.estimates import Estimates, Sandwich
 from jaxlm._model.residuals import Residuals
-from jaxlm._runtime.namespace import namespace, stop_gradient
+from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -58,9 +59,11 @@ class Scores(NamedTuple):
         if not (self.shares_design and codes.size == codes.shape[-1] and rows.size):
             return sum_by(codes, count, rows, weighted)
         (n, p), batch = rows.shape[-2:], weighted.shape[:-1]
-        responses = np.ascontiguousarray(weighted.reshape(-1, n).T)
-        sums = [sum_by(codes.ravel(), count, responses, a) for a in rows.reshape(n, p).T]
-        return np.array(sums).T.reshape(*batch, count, p)
+        # Row `i` adds its `p` entries, times its residuals, to the `p` sums of its code.
+        places = (codes.reshape(n, 1).astype(np.int64) * p + np.arange(p)).ravel()
+        parts = rows.ravel(), places, np.arange(n + 1) * p
+        sums = scipy.sparse.csc_array(parts, (count * p, n)) @ weighted.reshape(-1, n).T
+        return sums.T.reshape(*batch, count, p)
 
 
 class Meat(NamedTuple):
@@ -99,7 +102,8 @@ def sandwich(
     """The covariance of each fit. `parameters` is `None` where it is the rank."""
     xp, lone, weights = fit.xp, residuals.lone, residuals.weights
     # A row of leverage 1 has a residual of 0, which tells nothing of its variance.
-    weighted = replace(lone, 0, weights * residuals.values)
+    factors = replace(lone, 0, weights)
+    weighted = residuals.values if nowhere(factors != 1) else factors * residuals.values
     parameters = fit.rank if parameters is None else parameters[..., 0]
     meat = covariance.meat(Scores(fit, residuals, weighted, parameters), *labels)
     n, zeros = fit.cast(xp.maximum(fit.design.nobs, 1)), xp.zeros_like(fit.response.coef)

@@ -14,6 +14,7 @@ import numpy as np
 from jaxlm._inputs.columns import Column, sort_levels
 from jaxlm._linalg.segments import count_by
 from jaxlm._model.covariances.sandwich import Meat, Scores, gram
+from jaxlm._model.estimates import with_rank
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +50,16 @@ class NeweyWest:
 
         leaves = time + width
         events = xp.concatenate([xp.broadcast_to(time, leaves.shape), leaves], -1)
-        order, changes = xp.argsort(events), xp.concatenate([sums, -sums], -2)
+        # Time is the last axis here, along which NumPy is fast.
+        order, changes = xp.argsort(events), xp.concatenate([sums.mT, -sums.mT], -1)
         if math.prod(order.shape[:-1]) == 1:
-            changes = changes.take(order.ravel(), -2)
+            changes = changes.take(order.ravel(), -1)
         else:
-            places = order.reshape(
-                (1,) * (changes.ndim - 1 - order.ndim) + order.shape + (1,)
-            )
-            changes = xp.take_along_axis(changes, places, -2)
+            places = with_rank(order, changes.ndim - 1)[..., None, :]
+            changes = xp.take_along_axis(changes, places, -1)
         durations = fit.cast(xp.diff(xp.sort(events)) / width)
-        windows = changes.cumsum(-2)[..., :-1, :] * xp.sqrt(durations)[..., None]
+        windows = (changes.cumsum(-1)[..., :-1] * xp.sqrt(durations)[..., None, :]).mT
+
         n = fit.design.nobs
         df = xp.maximum(xp.minimum(n - fit.rank, periods - 1), 0)
         return Meat(gram(windows), fit.cast(n) / fit.df_resid, df, sums.sum(-2))
