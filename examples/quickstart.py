@@ -30,4 +30,4 @@ elapsed = time.perf_counter() - start
 print(
     f"\n{np.mean(pvalue[:, 1] < 0.05):.0%} of the small studies find the effect of speed."
 )
-print(f"Once compiled, the 100,000 fits and their p-values take {1e3 * elapsed:.0f} ms.")
+print(f"The 100,000 fits and their p-values take {1e3 * elapsed:.0f} ms.")
