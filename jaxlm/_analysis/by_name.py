@@ -25,7 +25,7 @@ def test(model: Regression, hypotheses: str | Sequence[str]) -> FTest:
 def estimate(model: Regression, texts: Sequence[str], level: float) -> Any:
     trees = expressions.read_functions(texts, model.names)
     forms = expressions.linear_forms(trees, len(model.names))
-    if forms is None:
+    if forms is None or model.parameters:
         test = model.fit.t_test(lambda coef: expressions.evaluate(trees, coef, coef.dtype))
     else:
         test = test_rows(model, forms[None, :, :-1], forms[None, :, -1])

@@ -90,7 +90,7 @@ def fit(
     )
     _check_numbers(sample)
     X, init = sample.rows.matrix(), np.array(list(start.values()), float)
-    limits, each = _read_bounds(bounds, names), []
+    limits, each = _read_bounds(bounds, names, init), []
 
     def step(block: PaddedGroups) -> Any:
         rows = (
@@ -188,7 +188,7 @@ def _check_numbers(sample: Sample) -> None:
         )
 
 
-def _read_bounds(bounds: Any, names: list[str]) -> Any:
+def _read_bounds(bounds: Any, names: list[str], start: np.ndarray) -> Any:
     if bounds is None:
         return None
     pairs = isinstance(bounds, Mapping) and all(
@@ -204,4 +204,9 @@ def _read_bounds(bounds: Any, names: list[str]) -> Any:
             f"`bounds` has `{name}`, which is not in `start`. {suggest(name, names)}"
         )
     ends = np.array([bounds.get(name, (None, None)) for name in names], float).T
+    for j in np.flatnonzero((start < ends[0]) | (start > ends[1])):
+        raise ValueError(
+            f"`start` has {start[j]:g} for `{names[j]}`, outside its `bounds` "
+            f"{bounds[names[j]]}. Start within them."
+        )
     return tuple(np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends))

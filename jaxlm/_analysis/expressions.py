@@ -213,6 +213,9 @@ def _numbered(text: str, coefficients: list[str], terms: Sequence[str] = ()) -> 
     spellings = {"Intercept": 0} if names[:1] == ["(Intercept)"] else {}
     spellings |= {f"`{name}`": j for j, name in enumerate(names)}
     spellings |= {name: j for j, name in enumerate(names)}
+    # A call such as `lag(x, 2)` may be written without the spaces of its name.
+    calls = {name.replace(" ", ""): j for j, name in enumerate(names) if "(" in name}
+    spellings = calls | spellings
     strict = _pattern(text, list(spellings))
     for j, name in enumerate(names):
         # Backticks may be left out, unless the name would then be a number or a sum.

@@ -9,6 +9,7 @@ import numpy as np
 from jaxlm._formula.design import Part
 from jaxlm._formula.frames import Frame, suggest
 from jaxlm._formula.limits import check_size
+from jaxlm._formula.panel import Steady
 from jaxlm._formula.sample import Sample
 from jaxlm._formula.values import Factor
 
@@ -67,7 +68,9 @@ def marginal_rows(
         columns = {n: sample.columns[n].take(rows) for n, rows in at.items()}
         columns |= {name: mean[group] for name, mean in means.items()}
         categories = {n: factors[n].take(rows) for n, rows in at.items()}
-        rows = sample.new_rows(Frame.of_values(size, columns, categories), grouped=False)
+        grid = Frame.of_values(size, columns, categories)
+        grid.panel = Steady(size)
+        rows = sample.new_rows(grid, grouped=False)
         both = np.c_[rows.matrix(), np.broadcast_to(rows.offset, size)]
         return both.reshape(count, cells.shape[1], -1, p + 1).mean(2)
 

@@ -11,6 +11,7 @@ from jaxlm._analysis import checking
 from jaxlm._analysis.regression import Regression
 from jaxlm._formula import values
 from jaxlm._formula.frames import Frame, suggest
+from jaxlm._formula.panel import Steady
 from jaxlm._formula.sample import Sample
 from jaxlm._formula.values import Factor
 from jaxlm._inputs.extras import require
@@ -65,7 +66,9 @@ def curves(model: Regression, x: str | None, ax: Any) -> Figure:
     for level in columns[split].levels if split else [None]:
         chosen = held | {x: ticks or grid} | ({split: level} if split else {})
         new = {name: _as_read(sample, name, value) for name, value in chosen.items()}
-        band = model.predict(Frame("new", new), "confidence")
+        frame = Frame("new", new)
+        frame.panel = Steady(frame.nrows)
+        band = model.predict(frame, "confidence")
         own = columns[split].labels == level if split else slice(None)
         series.append(plots.Series(level, at[own], y[own], grid, *band))
     at_values = ", ".join(

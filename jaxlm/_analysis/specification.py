@@ -85,6 +85,7 @@ class Specification:
         if frame.panel and get("cov") == "HAC":
             time = read_time(frame.panel.time.clip(0), (frame.nrows,), get("lags"))
         if correlation is not None:
+            frame.check_rows("correlation", correlation, (frame.nrows,))
             correlation = calls.to_host(whitening.read(correlation, (frame.nrows,)))
         if frame.panel and isinstance(correlation, whitening.Autoregression):
             order = frame.panel.order

@@ -34,7 +34,13 @@ def step(
     if not isinstance(k, int | float | np.number) or not 0 <= k < np.inf:
         raise ValueError(f"`k` is {k!r}. Pass 2 for AIC, or `log(n)` for BIC.")
     given, start = model.specified("`step`").with_names(caller), model.sample.formula
-    addable = given.parse(terms.updated(start, scope)).labels if scope is not None else []
+    largest = start if scope is None else given.parse(terms.updated(start, scope))
+    if set(largest.factors) != set(start.factors):
+        raise ValueError(
+            f"`scope` is {scope!r}, but absorbed effects cannot be chosen. Put them in the "
+            "model, or write them as `factor(g)` among the terms."
+        )
+    addable = [] if scope is None else largest.labels
     spelling = {frozenset(term): term for term in [*addable, *start.labels][::-1]}
     whole = given.sample(given.parse(start.written_out(spelling.values())), apart=True)
     given = dataclasses.replace(given, dropped=~whole.rows.complete)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,31 +11,61 @@ from jaxlm._formula.frames import Frame
 from jaxlm._formula.grouping import number_rows
 from jaxlm._formula.limits import read_count
 from jaxlm._formula.values import Factor, Matrix, Value
-from jaxlm._inputs.columns import sort_levels
+from jaxlm._inputs.columns import numpy_times, sort_levels
 from jaxlm._inputs.labels import local_times
+
+_GRIDS = {12: "years", 3: "quarters", 1: "months"}
+
+
+class Calendar(NamedTuple):
+    """What a step in time is, and any `dates` that told so: in UTC, and by their clocks."""
+
+    step: str
+    dates: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Panel:
-    """Its `time` counts periods from 0, and its `unit` numbers units; -1 where missing."""
+    """Its `time` counts periods from 0, and its `unit` numbers units; -1 where missing.
 
-    def __init__(self, frame: Frame, time: str, units: Sequence[str]) -> None:
-        self.frame, self.name, self.units = frame, time, units
+    New rows count their periods by the `fitted` calendar.
+    """
+
+    def __init__(
+        self, frame: Frame, time: str, units: Sequence[str], fitted: Calendar | None = None
+    ) -> None:
+        self.frame, self.name, self.units, self.fitted = frame, time, units, fitted
+
+    @property
+    def time(self) -> np.ndarray:
+        return self._counted[0]
+
+    @property
+    def calendar(self) -> Calendar:
+        return self._counted[1]
 
     @functools.cached_property
-    def time(self) -> np.ndarray:
+    def _counted(self) -> tuple[np.ndarray, Calendar]:
         column = self.frame.column(self.name)
         times, codes = sort_levels(*column.levels())
         if column.content == "dates" and len(times):
-            periods = _periods(times, column.zone)
+            periods, calendar = _periods(times, column.zone, self.fitted)
         elif column.content == "numbers" and not (times % 1 != 0).any():
-            periods = (times - times[:1]).astype(np.int64)
+            periods, calendar = (
+                (times - times[:1]).astype(np.int64),
+                Calendar("whole numbers"),
+            )
         else:
             raise ValueError(
                 f"The time `{self.name}` holds {column.describe()}, but needs whole "
                 "numbers, periods or dates. Convert text with `pandas.to_datetime`, or "
                 "number the periods."
             )
-        return np.append(periods - periods[:1], -1)[codes]
+        if self.fitted and len(times) and calendar.step != self.fitted.step:
+            raise ValueError(
+                f"The time `{self.name}` was fitted in {self.fitted.step}, but with `new` "
+                f"it is in {calendar.step}. Give it times like those of the data."
+            )
+        return np.append(periods - periods[:1], -1)[codes], calendar
 
     @functools.cached_property
     def unit(self) -> np.ndarray:
@@ -71,10 +101,19 @@ class Panel:
         return rows
 
 
+class Steady(NamedTuple):
+    """The `Panel` of a grid of values, in which each row has always been as it is."""
+
+    rows: int
+
+    def earlier(self, periods: int) -> np.ndarray:
+        return np.arange(self.rows)
+
+
 def lag(x: Value, k: Any = 1, *, earlier: Any) -> Value:
     rows = earlier(read_count("k", k, -(2**40)))
     if isinstance(x, Factor):
-        return Factor(np.append(x.codes, -1)[rows], x.levels, x.kind, x.contrasts)
+        return Factor(np.where(rows < 0, -1, x.codes[rows]), x.levels, x.kind, x.contrasts)
     moved = np.where(rows < 0, np.nan, values.as_numbers(x)[rows].T).T
     return (
         x._replace(values=moved.reshape(len(rows), -1)) if isinstance(x, Matrix) else moved
@@ -85,18 +124,26 @@ def diff(x: Value, k: Any = 1, *, earlier: Any) -> np.ndarray:
     return values.as_numbers(x) - values.as_numbers(lag(x, k, earlier=earlier))
 
 
-def _periods(times: np.ndarray, zone: Any) -> np.ndarray:
+def _periods(
+    times: np.ndarray, zone: Any, fitted: Calendar | None
+) -> tuple[np.ndarray, Calendar]:
     """Distinct dates in order, as counts of years, quarters or months; or else as ranks."""
     if hasattr(times[0], "ordinal"):
-        return np.array([period.ordinal for period in times]) // times[0].freq.n
-    dates = np.array(
-        [a.replace(tzinfo=None) if zone else a for a in local_times(times, zone)], "M8[s]"
-    )
+        counts = np.array([period.ordinal for period in times]) // times[0].freq.n
+        return counts, Calendar(f"periods of {times[0].freqstr}")
+    clocks = (a.replace(tzinfo=None) if zone else a for a in local_times(times, zone))
+    own = instants = numpy_times(times)
+    dates = np.array([*clocks], "M8[s]")
+    if fitted and fitted.dates:
+        instants, dates = map(np.concatenate, zip((own, dates), fitted.dates, strict=True))
+    instants, first = np.unique(instants, return_index=True)
+    dates = dates[first]
     months, days = dates.astype("M8[M]"), dates.astype("M8[D]")
     day, at_end = days - months, (days + np.timedelta64(1, "D")).astype("M8[M]") != months
+    places = np.searchsorted(instants, own)
     # The 30th of each month falls on the last day of February.
-    on_grid = ((day == day.max()) | at_end).all() and np.diff(months).all()
-    if not on_grid:
-        return np.arange(len(times))
-    counts = (months - months[0]).astype(np.int64)
-    return counts // next(step for step in (12, 3, 1) if not (counts % step).any())
+    if ((day == day.max()) | at_end).all() and np.diff(months).all():
+        counts = (months - months[0]).astype(np.int64)
+        step = next(step for step in _GRIDS if not (counts % step).any())
+        return counts[places] // step, Calendar(_GRIDS[step], (instants, dates))
+    return places, Calendar("dates on no grid of months", (instants, dates))

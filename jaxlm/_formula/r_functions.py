@@ -83,7 +83,7 @@ def _as_numeric(x: Any) -> np.ndarray:
     else:
         x.check_seen()
         numbers = np.arange(len(x.levels)) + 1
-    return np.append(numbers, np.nan)[x.codes]
+    return np.append(numbers, np.float64(np.nan))[x.codes]
 
 
 def _as_date(x: Any) -> Any:

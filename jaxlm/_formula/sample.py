@@ -14,7 +14,7 @@ from jaxlm._formula import values
 from jaxlm._formula.design import Design
 from jaxlm._formula.frames import Frame
 from jaxlm._formula.grouping import Grouping, number_rows
-from jaxlm._formula.panel import Panel
+from jaxlm._formula.panel import Calendar, Panel
 from jaxlm._formula.terms import Terms
 from jaxlm._formula.values import Factor, Matrix, Value
 from jaxlm._formula.variables import Variable
@@ -80,6 +80,7 @@ class Sample:
         absorbed: The levels of each absorbed factor.
         singletons: How many rows were dropped for being alone in such a level.
         panel: The arguments of the `Panel`, if there is one.
+        time_and_unit: Of each row, in that panel.
     """
 
     formula: Terms
@@ -97,7 +98,8 @@ class Sample:
     factors: dict[str, Factor]
     absorbed: list[Grouping]
     singletons: int
-    panel: tuple[str, Sequence[str]] | None
+    panel: tuple[str, Sequence[str], Calendar] | None
+    time_and_unit: tuple[np.ndarray, np.ndarray] | None
 
     @classmethod
     def of(
@@ -157,7 +159,7 @@ class Sample:
         categories = [
             name for name in columns if any(every[i].categorises(name) for i in used)
         ]
-        variables = {i: every[i] for i in used}
+        variables, panel = {i: every[i] for i in used}, frame.panel
         return cls(
             formula,
             variables,
@@ -174,7 +176,8 @@ class Sample:
             {name: frame.factor(name) for name in categories},
             [levels for levels, _ in absorbed],
             int(alone.sum()),
-            frame.panel and (frame.panel.name, frame.panel.units),
+            panel and (panel.name, panel.units, panel.calendar),
+            panel and (panel.time, panel.unit),
         )
 
     def new_rows(self, frame: Frame, grouped: bool = True) -> Rows:
@@ -182,10 +185,8 @@ class Sample:
 
         Unless they are `grouped`, the rows need no `by` columns and no absorbed factors.
         """
-        frame.zones, frame.panel = (
-            dict(self.zones),
-            self.panel and Panel(frame, *self.panel),
-        )
+        frame.zones = dict(self.zones)
+        frame.panel = frame.panel or (self.panel and Panel(frame, *self.panel))
         computed = {i: variable.evaluate(frame) for i, variable in self.variables.items()}
         for name, unit in frame.units.items():
             if self.units.get(name, unit) != unit:

@@ -46,6 +46,16 @@ def check_same_rows(**values: Any) -> None:
             )
 
 
+def check_square(name: str, value: Any) -> None:
+    """Refuse a frame whose columns have the labels of its rows in another order."""
+    if (index := row_labels(value)) is not None and is_frame(value):
+        rows, columns = tuple(map(str, index)), column_names(value)
+        if rows != columns and set(rows) == set(columns):
+            raise ValueError(
+                f"`{name}` has its rows and columns in different orders. Sort both alike."
+            )
+
+
 def check_columns(name: str, value: Any, expected: Sequence[str], whose: str) -> None:
     """Refuse a frame whose columns are not the `expected` ones, in their order."""
     _check_names(name, column_names(value), expected, whose)

@@ -72,7 +72,7 @@ class Column:
         if places is None and (gaps := self.gaps()).any():
             levels, places = levels[~gaps], np.where(gaps, -1, np.cumsum(~gaps) - 1)
         if places is not None:
-            codes = np.append(places, -1)[codes]
+            codes = np.append(places, np.int64(-1))[codes]
         return Column(self.content, levels, codes, zone=self.zone, **changes)
 
     def gaps(self) -> np.ndarray:
@@ -185,9 +185,13 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(values, return_inverse=True)
 
 
+def numpy_times(values: np.ndarray) -> np.ndarray:
+    """Dates or durations in NumPy's own types. Dates with a time zone are in UTC."""
+    return np.array(list(map(_to_numpy, values))) if values.dtype == object else values
+
+
 def _days(content: Content, values: np.ndarray) -> np.ndarray:
-    if values.dtype == object:
-        values = np.array(list(map(_to_numpy, values)))
+    values = numpy_times(values)
     # Whole days apart from the rest, so that the result is the same in every unit.
     whole = values.astype("M8[D]" if content == "dates" else "m8[D]")
     if np.datetime_data(values.dtype)[0] in ("Y", "M"):

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxlm._inputs.arrays import real_array
+from jaxlm._inputs.indices import check_indices
 from jaxlm._likelihood import user_functions
 from jaxlm._likelihood.user_functions import Static, Versioned
 from jaxlm._linalg.small import inverse_cholesky, matmul, matvec
@@ -162,7 +163,7 @@ def _maximize(
     call = known.value
     start, unravel = ravel_pytree(jax.tree.map(lambda a: a.astype(call.dtype), init))
     start = control.varying_like(start, traced)
-    user_functions.check_indices(
+    check_indices(
         _USAGE,
         lambda params, *data: call.loglik.value(params, *call.arguments(data)),
         [unravel(start), *traced],

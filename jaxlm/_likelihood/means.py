@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxlm._inputs import arguments, checks
 from jaxlm._inputs.alignment import check_columns, check_entries, check_same_rows
 from jaxlm._inputs.arrays import ArrayLike, real_array
+from jaxlm._inputs.indices import check_indices
 from jaxlm._inputs.libraries import column_names
 from jaxlm._likelihood import saturation, user_functions
 from jaxlm._likelihood.user_functions import Static, Versioned
@@ -69,9 +70,7 @@ class Model(NamedTuple):
 
     def check(self, coef: Array, X: Array) -> None:
         if self.function:
-            user_functions.check_indices(
-                _USAGE, self.function.value, self._arguments(coef, X)
-            )
+            check_indices(_USAGE, self.function.value, self._arguments(coef, X))
 
     def versioned(self, dtype: np.dtype, coef: AnyArray, X: AnyArray) -> Versioned[Any]:
         """As a static argument, for batches of these arrays."""

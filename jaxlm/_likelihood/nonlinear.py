@@ -98,7 +98,7 @@ class NonlinearFit(Fit):
     """
 
     _model: Model = dataclasses.field(metadata={"static": True})
-    _has_overall_test: ClassVar[bool] = False
+    _is_curve: ClassVar[bool] = True
 
     @property
     def converged(self) -> Bool[Array, "*batch"]:

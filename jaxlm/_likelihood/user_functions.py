@@ -58,31 +58,6 @@ def traced_call(usage: str, function: Callable[..., Any], *args: Any) -> Array:
     return jnp.asarray(real_array(usage, result))
 
 
-def check_indices(usage: str, function: Callable[..., Any], arguments: list[Any]) -> None:
-    """Refuse an index past the end of an argument, for which JAX would take its last entry.
-
-    NumPy raises instead, so each of the traced `arguments` is in turn replaced by zeros.
-    """
-
-    def probe(position: int) -> None:
-        zeros = jax.tree.map(
-            lambda a: np.broadcast_to(np.zeros((), a.dtype), a.shape), arguments[position]
-        )
-        try:
-            with np.errstate(all="ignore"):
-                function(*arguments[:position], zeros, *arguments[position + 1 :])
-        except Exception as error:
-            # Any other fault may be the stand-in's, and shows in the real call if not.
-            if isinstance(error, IndexError) and "out of bounds" in str(error):
-                raise ValueError(
-                    f"`{usage}` reads past the end of an argument: {error}. Give a value "
-                    "for every coefficient and column that it uses, and keep its indices "
-                    "in range."
-                ) from None
-
-    jax.eval_shape(lambda: [probe(i) for i in range(len(arguments))])
-
-
 @dataclasses.dataclass(frozen=True)
 class Versioned[T]:
     """A static argument that holds a user's function, compared by what that computes now.

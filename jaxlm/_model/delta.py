@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlm._inputs.indices import check_indices
 from jaxlm._linalg.small import finite, matvec, row_sum
 from jaxlm._model.contrasts import Contrasts, inestimable, tabulate
 from jaxlm._model.estimates import Estimates
@@ -31,6 +32,7 @@ def linearise(function: Callable[[Array], Any], fit: Estimates) -> tuple[Array, 
         return values, values
 
     with calls.scope(fit.dtype, points), standard_promotion():
+        check_indices("c(coef)", function, [jax.ShapeDtypeStruct((p,), fit.dtype)])
         flat = points.reshape(count, p)
         if isinstance(flat, np.ndarray):
             # Each operation is compiled for its shape, so the shapes are kept few.
@@ -55,21 +57,34 @@ def linearise(function: Callable[[Array], Any], fit: Estimates) -> tuple[Array, 
 
 
 def tests(
-    fit: Estimates, values: Array, jacobians: Array, value: Array, *, alternative: str
+    fit: Estimates,
+    values: Array,
+    jacobians: Array,
+    value: Array,
+    *,
+    alternative: str,
+    curve: bool,
 ) -> TTest:
-    """The t tests that the `values` from `linearise` equal `value`."""
+    """The t tests that the `values` from `linearise` equal `value`.
+
+    An aliased coefficient of a `curve` is on its bound, and counts as a constant.
+    """
     single = values.ndim < fit.response.coef.ndim
     if single:
         values, jacobians = values[..., None], jacobians[..., None, :]
+    if curve:
+        jacobians = fit.xp.where(fit.design.aliased[..., None, :], 0, jacobians[:1])
     rows = Contrasts.of(fit, finite(jacobians[0]))
     # A slope may vanish only because an aliased coefficient is 0, as its square's does.
-    undefined = inestimable(fit.design, jacobians[1]) | rows.inestimable
+    undefined = inestimable(fit.design, jacobians[-1]) | rows.inestimable
     undefined = undefined | ~fit.xp.isfinite(values)
     rows = rows._replace(
         estimate=finite(values),
         inestimable=undefined,
         untestable=rows.untestable | undefined | ~fit.xp.isfinite(row_sum(jacobians[0])),
     )
+    if curve:
+        rows = rows._replace(untestable=rows.untestable | ~jacobians[0].any(-1))
     return tabulate(fit, rows, value, alternative, single)
 
 

@@ -56,7 +56,8 @@ class Job(NamedTuple):
             raise ValueError(
                 '`time` orders the rows for cov="HAC". Pass that, or no `time`.'
             )
-        check_same_rows(X=X, y=y, weights=weights, time=time, **clusters, **absorb)
+        per_row = {"weights": weights, "time": time, "correlation": correlation}
+        check_same_rows(X=X, y=y, **per_row, **clusters, **absorb)
         columns, responses = column_names(X), column_names(y)
         check_columns("weights", weights, responses, "`y`")
         X, y, weights = checks.read_data(X, y, weights)

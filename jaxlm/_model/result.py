@@ -58,7 +58,7 @@ class Fit(Attributes, stored.Unnumbered):
     """
 
     _kind: Kind = dataclasses.field(metadata={"static": True})
-    _has_overall_test: ClassVar[bool] = True
+    _is_curve: ClassVar[bool] = False
 
     def t_test(
         self,
@@ -93,9 +93,8 @@ class Fit(Attributes, stored.Unnumbered):
             checks.check_choice("alternative", alternative, arguments.ALTERNATIVES)
             values, jacobians = delta.linearise(c, self._estimates)
             value = arguments.read_values("value", value, values.shape, "estimate")
-            return self._call(
-                delta.tests, values, jacobians, value, alternative=alternative
-            )
+            options = {"alternative": alternative, "curve": self._is_curve}
+            return self._call(delta.tests, values, jacobians, value, **options)
         return self._test_each(c, value, None, alternative)
 
     def z_test(
@@ -345,7 +344,7 @@ class Fit(Attributes, stored.Unnumbered):
             names = self._names
         labels = checks.read_names(names, self.coef.shape[-1])
         with outside_traces():
-            table, overall = reporting.report(self._estimates, self._has_overall_test)
+            table, overall = reporting.report(self._estimates, not self._is_curve)
         errors = "moderated" if self._estimates.posterior else self._kind.covariance
         return summary.render(table, labels, overall, errors)
 

@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 from jax import lax
 
+from jaxlm._inputs.alignment import check_square
 from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.batches import over_batch
@@ -66,6 +67,7 @@ def read(correlation: Any, rows: tuple[int, ...]) -> Correlation:
         if not is_traced(rho) and not (abs(np.asarray(rho)) < 1).all():
             raise ValueError(f"`rho` is {rho}, but must lie strictly between -1 and 1.")
         return Autoregression(rho.reshape(rho.shape or (1,) * len(batch)))
+    check_square("correlation", correlation)
     C = real_array("correlation", correlation)
     if C.shape not in ((n, n), (*rows, n)):
         raise ValueError(

@@ -74,3 +74,10 @@ def test_working_and_hotellings_band():
     assert_allclose(band, (X @ known.coef)[:, None] + np.outer(half, [-1, 1]), 1e-10)
     with pytest.raises(ValueError, match="confidence"):
         fit.predict_interval(X, simultaneous=True)
+
+
+def test_an_index_past_the_coefficients_is_refused():
+    fit = jaxlm.fit(jaxlm.add_intercept([0, 1, 2, 3]), [1, 3, 2, 5])
+
+    with pytest.raises(ValueError, match="count from 0"):
+        fit.t_test(lambda coef: coef[1] / coef[2])
