@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from jaxtyping import Float
 
 # The lengths that a block may have. JAX copies the rows at the ends of each window.
-_ON_NUMPY, _ON_JAX = range(20, 41), range(4, 9)
+_ON_NUMPY, _ON_JAX = range(30, 61), range(8, 17)
 # A running merge takes this many steps in turn, on each level of a tree.
 _FAN = 32
 
