@@ -50,6 +50,7 @@ class Panel:
         if column.content == "dates" and len(times):
             periods, calendar = _periods(times, column.zone, self.fitted)
         elif column.content == "numbers" and not (times % 1 != 0).any():
+            times = times if times.itemsize == 8 else times.astype(np.float64)
             periods, calendar = (
                 (times - times[:1]).astype(np.int64),
                 Calendar("whole numbers"),

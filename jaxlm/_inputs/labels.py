@@ -63,6 +63,7 @@ def read_time(value: ArrayLike, rows: tuple[int, ...], lags: int | None) -> AnyA
             f"`time` holds {example[:1].tolist()[0]!r}, but needs whole numbers. Number "
             "the periods, such as `12 * year + month`; `jaxlm.lm` also takes dates."
         )
+    times = times if times.itemsize == 8 else times.astype(np.float64)
     # The default number of lags stays far below 1,000.
     gaps = np.minimum(np.diff(times, prepend=times[:1]), max(lags or 0, 1000) + 1)
     return np.append(gaps.astype(np.int64).cumsum(), -1)[codes]

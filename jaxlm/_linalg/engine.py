@@ -29,6 +29,9 @@ from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._runtime import control
 from jaxlm._runtime.namespace import namespace, standard_promotion, stop_gradient
 
+# A callback takes longer than XLA needs for a merge, or for single rows, of so few values.
+_FEW_VALUES = 600
+
 _DESIGN_FIELDS = len(DesignSolution._fields)
 _SOLUTION_FIELDS = _DESIGN_FIELDS + len(ResponseSolution._fields)
 
@@ -189,7 +192,11 @@ def _lower_for_cpu(context: Any, *arrays: Any, **options: Any) -> Any:
         partitioned = set(axes.mesh.axis_names) != set(axes.manual_axes)
     else:
         partitioned = getattr(axes, "num_devices", 1) > 1
+    X, *others = context.avals_in
+    merging = _are_triangles(arrays) and not options["solving"]
+    light = merging or (not options["solving"] and X.shape[-2] == 1)
     plain = module.lowering_parameters.for_export or partitioned
+    plain = plain or (light and X.size + others[0].size <= _FEW_VALUES)
     return mlir.lower_fun(_in_plain_jax if plain else _on_the_host)(
         context, *arrays, **options
     )

@@ -13,7 +13,7 @@ from jaxlm._linalg.tolerances import exact_tolerance, growth_limit, rank_toleran
 # The grades of a column, by the digits that its values have. Rows merge by the largest.
 WHOLE, SHORT, SINGLE, FULL = 0.0, 1.0, 2.0, 3.0
 
-_SINGLE_EPS = float(np.finfo(np.float32).eps)
+SINGLE_EPS = float(np.finfo(np.float32).eps)
 # A float64 has this many more bits than a float32.
 _EXTRA_BITS = 29
 # Text with 15 digits changes up to this many of the last bits.
@@ -88,9 +88,9 @@ def sizes(
     If the design starts with an `intercept` of ones, the mean is removed without rounding.
     """
     eps, length = float(np.finfo(dtype).eps), xp.sqrt(mean * mean + spread * spread)
-    stored = _SINGLE_EPS if dtype == np.float32 else rank_tolerance(dtype)
+    stored = SINGLE_EPS if dtype == np.float32 else rank_tolerance(dtype)
     exact = (grade == WHOLE) & intercept & (length * unit < 1 / eps)
-    of_data = xp.where(grade == SINGLE, _SINGLE_EPS * length, stored * length)
+    of_data = xp.where(grade == SINGLE, SINGLE_EPS * length, stored * length)
     noise = xp.maximum(xp.where(exact, 0, of_data), _OF_ARITHMETIC * eps * spread)
     return Sizes(length, spread, noise)
 

@@ -154,9 +154,15 @@ def _spline(x: Any, known: Any) -> Any:
         return xp.maximum(a, 0) * a * a
 
     bends = (cube(x - knots) - cube(x - 1)) / nonzero(1 - knots)
-    columns = xp.concatenate([xp.ones_like(x), x, bends[..., 1:] - bends[..., :1]], -1)
+    # Two knots at one place let the curvature jump there.
+    jump = bends[..., 2:] - 3 * xp.maximum(x - knots[..., 2:], 0) ** 2
+    bends = bends[..., 1:] - bends[..., :1]
+    last = xp.where(knots[..., 2:] == knots[..., 1:2], jump, bends[..., 1:])
+    columns = xp.concatenate([xp.ones_like(x), x, bends[..., :1], last], -1)
     # A knot on the boundary adds no bend.
-    useful = xp.concatenate([xp.ones((*knots.shape[:-1], 2), bool), knots[..., 1:] < 1], -1)
+    useful = xp.concatenate(
+        [xp.ones((*knots.shape[:-1], 2), bool), abs(knots[..., 1:] - 0.5) < 0.5], -1
+    )
     return xp.where(useful & (xp.arange(4) < df[..., None]), columns, 0)
 
 

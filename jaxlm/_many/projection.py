@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxlm._linalg.rank import unit_scale
+from jaxlm._linalg import rank
 from jaxlm._linalg.small import (
     by_columns,
     einsum,
     finite,
+    if_any,
     matmul,
     matmul_like,
     nonzero,
     peak,
     replace,
 )
-from jaxlm._linalg.tolerances import exact_tolerance
+from jaxlm._linalg.tolerances import exact_tolerance, rank_tolerance
 from jaxlm._model.estimates import Estimates, sqrt
 from jaxlm._runtime.namespace import namespace, nowhere, stop_gradient
 
@@ -33,12 +34,14 @@ class Remainders(NamedTuple):
         units: The residuals at unit length.
         length: Their norms.
         terms: The sum of the norms of all that cancelled in each: the measure of rounding.
+        noise: How long each could be through the rounding of the data alone.
         failed: Whether the column, or the design, is not finite.
     """
 
     units: Float[Array, "n k"]
     length: Float[Array, " k"]
     terms: Float[Array, " k"]
+    noise: Float[Array, " k"]
     failed: Bool[Array, " k"]
 
 
@@ -50,6 +53,7 @@ class Projection(NamedTuple):
         level: Their means if the design spans a constant; or else 0.
         ones: That constant, which moves with the design under a derivative; or else zeros.
         to_terms: From those coordinates to the coefficients of columns of unit length.
+        single: Which of those columns hold float32 values.
         rank: How many columns count.
         failed: Whether the design is not finite.
     """
@@ -58,6 +62,7 @@ class Projection(NamedTuple):
     level: Float[Array, " p"]
     ones: Float[Array, "n 1"]
     to_terms: Float[Array, "p p"]
+    single: Bool[Array, " p"]
     rank: Int[Array, ""]
     failed: Bool[Array, ""]
 
@@ -68,12 +73,12 @@ class Projection(NamedTuple):
         root, size = finite(design.root), nonzero(xp.abs(X).max(0, initial=0))
         lengths = sqrt(((X / size) ** 2).sum(0)) * size
         to_terms = stop_gradient(root * lengths[:, None])
-        failed = xp.isnan(design.unit_stderr).any()
+        failed, single = xp.isnan(design.unit_stderr).any(), _is_single(X)
 
         def about(ones: Array) -> "Projection":
             centred, mean = _centre(X, ones)
             rows = matmul_like(centred, root, centred), einsum("p,pi->i", mean, root)
-            return cls(*rows, ones, to_terms, design.rank, failed)
+            return cls(*rows, ones, to_terms, single, design.rank, failed)
 
         ones = xp.ones((len(X), 1), X.dtype)
         if xp is np and design.has_constant:
@@ -96,7 +101,7 @@ class Projection(NamedTuple):
         size = peak(stop_gradient(columns), 0)
         failed = ~xp.isfinite(size) | self.failed
         # A power of two, which does not round, keeps the squares in range.
-        inverse, unit = unit_scale(xp, columns.dtype, replace(failed, 1, size))
+        inverse, unit = rank.unit_scale(xp, columns.dtype, replace(failed, 1, size))
         left, mean = _centre(replace(failed, 0, columns) * inverse, self.ones)
         effects = len(columns) * self.level[:, None] * mean
         squares: Any = None
@@ -109,11 +114,23 @@ class Projection(NamedTuple):
             if nowhere((part * part).sum(0) > squares):
                 break
         whole = sqrt(squares + (effects * effects).sum(0))
-        terms = whole + abs(matmul(self.to_terms, effects)).sum(0)
-        length = sqrt(squares)
-        return Remainders(
-            left * (1 / nonzero(length)), length * unit, stop_gradient(terms * unit), failed
+        each, length = abs(matmul(self.to_terms, effects)), sqrt(squares)
+        terms, rounded = whole + each.sum(0), (each * self.single[:, None]).sum(0)
+        rounded = rounded + if_any(
+            length <= rank.SINGLE_EPS * terms,
+            lambda: stop_gradient(whole) * _is_single(columns),
+            lambda: xp.zeros_like(whole),
         )
+        noise = xp.maximum(rank_tolerance(terms.dtype) * terms, rank.SINGLE_EPS * rounded)
+        terms, noise = stop_gradient((terms * unit, noise * unit))
+        return Remainders(left * (1 / nonzero(length)), length * unit, terms, noise, failed)
+
+
+def _is_single(columns: Any) -> Any:
+    """Which columns were rounded to float32, and then widened."""
+    xp, dtype = namespace(columns), columns.dtype
+    marks = rank.marks(xp, dtype, stop_gradient(columns))
+    return rank.grade(xp, dtype, *marks, lambda flags: flags.all(0)) == rank.SINGLE
 
 
 def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:

@@ -21,7 +21,6 @@ from jaxlm._linalg.tolerances import (
     exact_tolerance,
     growth_limit,
     inflation_limit,
-    rank_tolerance,
 )
 from jaxlm._many.projection import Projection, Remainders
 from jaxlm._model.contrasts import Contrasts
@@ -141,7 +140,7 @@ def pairs(
 ) -> list[Array]:
     """`coef` and `stderr` of each candidate `g`, for each response `y`."""
     xp, dtype, df = namespace(y, g), y.units.dtype, len(y.units) - design.rank - 1
-    aliased = (g.length <= rank_tolerance(dtype) * g.terms) | (df < 0)
+    aliased = (g.length <= g.noise) | (df < 0)
     if cosine is None:
         cosine = matmul(y.units.T, replace(aliased, 0, g.units))
     # Rounding, as a share of each response's residual, and what a candidate adds to it.
@@ -184,7 +183,9 @@ def _without_residuals(design: Projection, y: Remainders, G: Any) -> list[Any]:
     easy &= 1 - peak(cosine, 0) ** 2 > 2 / growth_limit(G.dtype)
     cosine[:, hard := np.flatnonzero(~easy)] = 0
 
-    results = pairs(design, y, Remainders(G, length, length, np.zeros_like(easy)), cosine)
+    results = pairs(
+        design, y, Remainders(G, length, length, 0 * length, np.zeros_like(easy)), cosine
+    )
     for some in np.array_split(hard, len(hard) * len(G) // _MOST_HELD + 1):
         again = pairs(design, y, design.remove(G[:, some]))
         for result, values in zip(results, again, strict=True):

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxlm._linalg import effects, engine
+from jaxlm._linalg import effects, engine, rank
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.effects import Factor
 from jaxlm._linalg.segments import count_by
-from jaxlm._linalg.small import matvec, nonzero, replace
+from jaxlm._linalg.small import finite, matvec, nonzero, replace
 from jaxlm._linalg.solution import Solution
-from jaxlm._linalg.tolerances import rank_tolerance
 from jaxlm._linalg.triangle import Data
-from jaxlm._model.estimates import Absorbed
+from jaxlm._model.estimates import Absorbed, sqrt
 from jaxlm._runtime.namespace import namespace, stop_gradient
 
 
@@ -27,7 +26,7 @@ def solve(
     weights = data.row_weights(drop)
     weights = xp.ones(n, data.X.dtype) if weights is None else weights[..., 0]
     values = xp.concatenate(data.broadcast()[:2], -1)
-    one = functools.partial(_remove_effects, factors)
+    one = functools.partial(_remove_effects, factors, np.arange(values.shape[-1]) < p)
     if math.prod(weights.shape[:-1]) == 1:
         # With the same weights, all the datasets are columns of one problem.
         columns = xp.moveaxis(values, -2, 0)
@@ -76,8 +75,10 @@ def _is_nested(codes: Any, levels: int, labels: Any, present: Any) -> Any:
     return over_batch(one, (labels, present), (1, 1))
 
 
-def _remove_effects(factors: Sequence[Factor], values: Any, given: Any) -> tuple[Any, ...]:
-    """For one set of weights.
+def _remove_effects(
+    factors: Sequence[Factor], in_design: Any, values: Any, given: Any
+) -> tuple[Any, ...]:
+    """For one set of weights. `in_design` tells the columns of a dataset apart.
 
     Returns:
         The columns less their effects; the weights; the effects' degrees of freedom; and
@@ -87,25 +88,28 @@ def _remove_effects(factors: Sequence[Factor], values: Any, given: Any) -> tuple
     usable = (given >= 0) & (given < np.inf)
     present = effects.without_singletons(factors, usable & (given > 0))
     weights = xp.where(present, given, 0)
-    if xp is np:
-        values, weights = (a.astype(np.float64, copy=False) for a in (values, weights))
-    values = replace(~present[:, None], 0, values)
-    failed = ~xp.isfinite(matvec(stop_gradient(values).T, xp.ones_like(weights)))
-    values = replace(failed, 0, values)
-    # Taking a row away first removes a large mean without rounding.
-    origin = stop_gradient(values[weights.argmax()]) if len(values) else values.sum(0)
-    left, share = values - origin, weights / nonzero(weights.sum())
-    square = matvec((left * left).T, share)
-    variance = square - matvec(left.T, share) ** 2
-    size = xp.sqrt(stop_gradient(square))
+    T = engine.reduce(Data(values[:, :0], values, weights[:, None]))
+    failed, mean = xp.isnan(T.offset), finite(T.offset)
+    # Powers of two bring the columns and the weights near 1, so that no square overflows.
+    inverse, unit = rank.unit_scale(xp, dtype, xp.maximum(T.spread, abs(mean) * 2.0**-60))
+    lighter = rank.unit_scale(xp, dtype, T.root_weight)[0]
+    grade = xp.where(np.resize(in_design, len(mean)), T.grade, rank.FULL)
+    sizes = rank.sizes(xp, dtype, mean * inverse, T.spread * inverse, unit, grade, True)
 
-    for factor, own in zip(factors, effects.solve(factors, weights, left), strict=True):
+    # On NumPy, float32 data are worked on in float64.
+    precise = np.dtype(np.float64) if xp is np else dtype
+    left = (values.astype(precise, copy=False) - mean) * inverse
+    left = replace(failed, 0, replace(~present[:, None], 0, left))
+    scaled = (weights * lighter * lighter).astype(precise, copy=False)
+    share = scaled / nonzero(scaled.sum())
+    variance = matvec((left * left).T, share) - matvec(left.T, share) ** 2
+    for factor, own in zip(factors, effects.solve(factors, scaled, left), strict=True):
         left = left - own.take(factor.codes, 0)
-    noise = effects.accuracy(left.dtype, len(factors)) * size
-    noise = noise + rank_tolerance(dtype) * xp.hypot(size, origin)
+
+    noise = effects.accuracy(precise, len(factors)) * sizes.spread + sizes.noise
     spanned = stop_gradient(matvec((left * left).T, share)) <= noise * noise
-    left = replace(failed, np.nan, replace(spanned, 0, left))
-    norm = xp.sqrt(nonzero(variance) * weights.sum()) * (variance != 0)
+    left, noise = replace(failed, np.nan, replace(spanned, 0, left)) * unit, noise * unit
+    norm = sqrt(variance * scaled.sum()) * unit / lighter
     weights = xp.where(usable, weights, np.nan)
     left, weights, noise, norm = (
         a.astype(dtype, copy=False) for a in (left, weights, noise, norm)

@@ -16,6 +16,7 @@ from jaxlm._linalg import engine
 from jaxlm._linalg.accumulating import Accumulated
 from jaxlm._linalg.blocks import blockwise
 from jaxlm._linalg.small import (
+    cholesky,
     einsum,
     finite,
     if_any,
@@ -26,7 +27,7 @@ from jaxlm._linalg.small import (
     row_sum,
 )
 from jaxlm._linalg.surrogates import with_derivatives_of
-from jaxlm._linalg.tolerances import growth_limit
+from jaxlm._linalg.tolerances import growth_limit, inflation_limit
 from jaxlm._linalg.triangle import Data, Triangle
 from jaxlm._model import prediction
 from jaxlm._model.estimates import nan_where, with_rank
@@ -137,7 +138,7 @@ def _ridge(*arrays: Any, plan: Plan) -> list[Any]:
     if weights is not None:
         X, Y = (replace((weights == 0) & ~xp.isfinite(a), 0, a) for a in (X, Y))
         data = Data(X, Y, weights)
-    coef, rss, df, loo_rss = (_by_rows if p > n else _by_columns)(data, penalty)
+    coef, rss, df, loo_rss = (_by_rows if p > n > 0 else _by_columns)(data, penalty)
     results = coef, rss, xp.broadcast_to(df[..., None], rss.shape) + 0 * rss, loo_rss
     return [
         a.squeeze(len(data.batch)) if layout.separate or not layout.many else a
@@ -230,37 +231,47 @@ def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:
     Their covariance is `I + X @ inv(penalty) @ X.T`, whose factor comes from the columns
     taken as rows. The others are then fitted by generalised least squares.
     """
-    X, Y, weights = data.broadcast()
-    xp = namespace(data, penalty)
-    n = data.X.shape[-2]
+    (X, Y, weights), xp, n = data.broadcast(), namespace(data, penalty), data.X.shape[-2]
     weights = xp.ones_like(X[..., :1]) if weights is None else weights
     present, roots = weights != 0, xp.sqrt(nonzero(weights))
     example = xp.take_along_axis(X, present.argmax(-2, keepdims=True), -2)
     constant = ((example == X) | ~present).all(-2) & (example[..., 0, :] != 0)
-    each, failed = _spared(constant, penalty), ~xp.isfinite(X).all((-2, -1))
-    X, Y = (xp.where(present, a * roots, 0) for a in (finite(X), Y))
+    each = _spared(constant, penalty)
+    X, Y = (xp.where(present, a * roots, 0) for a in (X, Y))
+    failed, X = ~xp.isfinite(X).all((-2, -1)) | ~(each >= 0).all(-1), finite(X)
 
-    def inverse(a: Any) -> Any:
-        return xp.where(a == 0, 0, 1 / nonzero(a))
+    def spread(penalties: Any) -> Any:
+        return xp.where(
+            penalties > 0, 1 / xp.sqrt(xp.where(penalties > 0, penalties, 1)), 0
+        )
 
-    # One number scales the factor, which then serves every penalty.
-    shares = inverse(
-        _spared(constant, xp.ones_like(penalty)) if penalty.ndim == 0 else each
-    )
-    columns = Accumulated.of(Data(X.mT, X.mT[..., :0], shares[..., None]))
-    if penalty.ndim == 0:
-        columns = columns.reweighted(xp.broadcast_to(inverse(penalty), data.batch))
-    eye = with_rank(xp.eye(n, dtype=X.dtype), X.ndim)
-    root = columns.plus(Accumulated.of(Data(eye, eye[..., :0]))).solve()[0].root
+    # A huge column is factored accurately only if it has a part in the first rows.
+    halves = np.arange(n) + 0.5
+    mix = (np.cos(np.pi / n * np.outer(halves, halves)) * (2 / n) ** 0.5).astype(X.dtype)
+    columns = matmul(X.mT, mix)
+    Q, root = _beside_identity(columns * spread(each)[..., None])
+    if is_traced(penalty) and penalty.ndim == 0:
+        # This first step is the same for every penalty, but it may have no derivative.
+        penalised = _spared(constant, xp.ones_like(penalty))[..., None]
+        outer, R = _qr(stop_gradient(columns * penalised))
+        inner, value = _beside_identity(R * spread(stop_gradient(penalty)))
+        root = with_derivatives_of(value, root)
+    else:
+        outer = inner = None
+    root = matmul(mix, root)
 
     order = xp.argsort(each != 0, axis=-1, stable=True)[..., None, :n]
     is_free = xp.take_along_axis(each[..., None, :], order, -1) == 0
     free = matmul(root.mT, xp.where(is_free, xp.take_along_axis(X, order, -1), 0))
     design, response = engine.solve(Data(free, matmul(root.mT, Y)))
-    residuals = matmul(root, matmul(root.mT, Y) - matmul(free, response.coef.mT))
+    whitened = matmul(root.mT, Y) - matmul(free, response.coef.mT)
+    residuals, effects = matmul(root, whitened), matmul(Q, whitened)
+    if outer is not None:
+        value = matmul(outer, matmul(inner, stop_gradient(whitened)))
+        effects = with_derivatives_of(value, effects)
     places = xp.minimum(xp.cumsum(each == 0, -1) - 1, n).clip(0)[..., None, :]
     padded = xp.concatenate([response.coef, 0 * response.coef[..., :1]], -1)
-    penalised = matmul(residuals.mT, X) * inverse(each)[..., None, :]
+    penalised = effects.mT * spread(each)[..., None, :]
     coef = xp.where(
         (each == 0)[..., None, :], xp.take_along_axis(padded, places, -1), penalised
     )
@@ -277,3 +288,32 @@ def _by_rows(data: Data, penalty: Any) -> tuple[Any, ...]:
     return tuple(
         nan_where(failed[(..., *[None] * (a.ndim - failed.ndim))], a) for a in results
     )
+
+
+def _beside_identity(rows: Any) -> tuple[Any, Any]:
+    """The orthonormal `rows`, and the inverse of the factor, of them with the identity."""
+    xp, (*batch, count, n) = namespace(rows), rows.shape
+    eye = xp.broadcast_to(xp.eye(n, dtype=rows.dtype), (*batch, n, n))
+    Q, R = _qr(xp.concatenate([rows, eye], -2))
+    # With a positive diagonal the factor is unique, whichever way it was found.
+    signs = xp.sign(R.diagonal(0, -2, -1))[..., None, :]
+    return Q[..., :count, :] * signs, xp.linalg.inv(R) * signs
+
+
+def _qr(rows: Any) -> tuple[Any, Any]:
+    """By cross-products if they are well conditioned, or else by Householder's method."""
+    xp, gram = namespace(rows), matmul(rows.mT, rows)
+    fixed = stop_gradient(gram)
+    inflation = fixed.diagonal(0, -2, -1) * row_sum(cholesky(fixed)[1].mT ** 2)
+
+    def quick() -> tuple[Any, Any]:
+        lower, inverse = cholesky(gram)
+        return matmul(rows, inverse.mT), lower.mT
+
+    def stable() -> tuple[Any, Any]:
+        # With the largest rows taken first, each keeps its own digits.
+        order = xp.argsort(-abs(stop_gradient(rows)).max(-1))[..., None]
+        Q, R = xp.linalg.qr(xp.take_along_axis(rows, order, -2))
+        return xp.take_along_axis(Q, xp.argsort(order, axis=-2), -2), R
+
+    return if_any(~(inflation <= inflation_limit(rows.dtype)), stable, quick)

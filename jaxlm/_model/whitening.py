@@ -16,9 +16,18 @@ from jaxlm._inputs.arrays import ArrayLike, real_array
 from jaxlm._linalg import engine
 from jaxlm._linalg.batches import over_batch
 from jaxlm._linalg.blocks import blockwise
-from jaxlm._linalg.small import by_columns, matmul, nonzero, replace, row_sum
-from jaxlm._linalg.solution import Solution
+from jaxlm._linalg.small import (
+    by_columns,
+    finite,
+    matmul,
+    matmul_like,
+    nonzero,
+    replace,
+    row_sum,
+)
+from jaxlm._linalg.solution import Solution, with_pivoted
 from jaxlm._linalg.triangle import Data
+from jaxlm._model.estimates import sqrt
 from jaxlm._runtime.namespace import is_traced, namespace, nowhere, stop_gradient
 
 if TYPE_CHECKING:
@@ -84,7 +93,7 @@ def solve(data: Data, drop: bool, correlation: Correlation, intercept: bool) -> 
     if not isinstance(correlation, Autoregression) or correlation.time is not None:
         return _solve(data, correlation, drop, intercept)
     size = data.X.shape[-2] * (data.X.shape[-1] + data.Y.shape[-1]) * data.X.dtype.itemsize
-    cost = size // 4 if namespace(data, correlation) is np else 0
+    cost = size if namespace(data, correlation) is np else 0
     return blockwise(
         lambda rows, own: _solve(rows, own, drop, intercept),
         (data, correlation),
@@ -94,52 +103,66 @@ def solve(data: Data, drop: bool, correlation: Correlation, intercept: bool) -> 
 
 
 def _solve(data: Data, correlation: Correlation, drop: bool, intercept: bool) -> Solution:
+    """Whitening magnifies rounding, so the plain fit decides the rank and exactness.
+
+    What is whitened are that fit's orthonormal columns, and its residuals.
+    """
     xp, dtype = namespace(data, correlation), data.X.dtype
-    weights, (X, Y) = data.row_weights(drop), map(by_columns, data[:2])
+    design, response = engine.solve(data, drop, intercept=intercept)
+    weights, exact = data.row_weights(drop), response.rss == 0
+    root, coef = finite(stop_gradient((design.root, response.coef)))
+    # Beside a constant column, taking a row away removes a large mean without rounding.
+    centred = design.has_constant[..., None, None]
+    X, Y = (by_columns(a) for a in data[:2])
+    origin, level = (xp.where(centred, _example(a, weights), 0) for a in (X, Y))
+    X, Y = X - origin, Y - level
+    Z = matmul_like(X, root, X) + matmul(origin, root)
+    left = Y - matmul(X, coef.mT) + (level - matmul(origin, coef.mT))
+
     ones = xp.ones((*[1] * len(data.batch), X.shape[-2], 1), dtype)
-    present, columns, log_weight = None, [X, Y, ones], 0
+    present, columns, log_weight = None, [Z, left, Y, ones], 0
     if weights is not None:
         present = None if nowhere(weights == 0) else weights != 0
         log_weight = xp.log(nonzero(weights)).sum((-2, -1))
         roots = xp.sqrt(nonzero(weights))
         columns = [replace(weights == 0, 0, a) * roots for a in columns]
     whiten = _by_recursion if isinstance(correlation, Autoregression) else _by_cholesky
-    (Z, Y, ones), log_determinant = whiten(columns, present, correlation)
+    (Z, left, Y, ones), log_determinant = whiten(columns, present, correlation)
     counted = None if present is None else present.astype(dtype)
-    design, response = engine.solve(Data(Z, Y, counted))
+    inner, step = engine.solve(Data(Z, left, counted))
 
-    # R-squared is against the generalised mean, if a column was constant before.
-    constant = xp.broadcast_to(
-        _constant_columns(stop_gradient(X), present) & intercept, design.aliased.shape
-    )
+    aliased, unit = design.aliased[..., None, :], nonzero(stop_gradient(design.unit_stderr))
+    new_root, change = matmul(root, inner.root), matmul(step.coef, root.mT)
+    change = change - stop_gradient(xp.where(exact[..., None], finite(change), 0))
+    rss = step.rss * (step.scale / response.scale) ** 2
+    rss = rss - stop_gradient(xp.where(exact, finite(rss), 0))
+    # R-squared is against the generalised mean, if a column is constant.
+    Y = Y / response.scale[..., None, :]
     mean = matmul(ones.mT, Y) / nonzero(row_sum(ones.mT**2))[..., None]
-    total = row_sum(((Y - ones * mean) / response.scale[..., None, :]).mT ** 2)
-    varies = total > (response.rounding / response.scale) ** 2
-    nothing = ~varies | (design.rank <= 1)[..., None] | (total < response.rss)
-    # Whitening may itself make a column constant, which must not count.
-    plain = row_sum((Y / response.scale[..., None, :]).mT ** 2) - response.rss
-    plain = xp.where(design.has_constant[..., None], plain, response.explained)
-    centred = xp.where(nothing, 0, total - response.rss)
-    has_constant = constant.any(-1, keepdims=True)
-    log_weight = xp.broadcast_to(log_weight - log_determinant, design.nobs.shape)
-    return design._replace(
-        constant=constant, log_weight=log_weight.astype(dtype)
-    ), response._replace(
-        explained=xp.where(has_constant, centred, plain),
-        varies=xp.where(has_constant, varies, response.varies),
+    explained = row_sum((Y - ones * (mean * centred)).mT ** 2) - rss
+    nothing = (explained < 0) | (response.explained == 0) & (
+        exact | (design.rank <= 1)[..., None]
     )
 
+    design = design._replace(
+        basis=xp.where(aliased, design.basis, new_root),
+        unit_stderr=sqrt(row_sum((new_root / unit[..., None]) ** 2)) * unit,
+        log_weight=xp.broadcast_to(log_weight - log_determinant, design.nobs.shape).astype(
+            dtype
+        ),
+    )
+    response = response._replace(
+        coef=coef + change, rss=rss, explained=xp.where(nothing, 0, explained)
+    )
+    return with_pivoted((design, response), (design, response))
 
-def _constant_columns(X: Any, present: Any) -> Any:
-    xp = namespace(X, present)
-    if present is None:
-        first, same = X[..., :1, :], X[..., :1, :] == X
-    else:
-        X = xp.broadcast_to(X, xp.broadcast_shapes(X.shape, present.shape))
-        places = xp.broadcast_to(present.argmax(-2, keepdims=True), (*X.shape[:-2], 1, 1))
-        first = xp.take_along_axis(X, places, -2)
-        same = (first == X) | ~present
-    return same.all(-2) & (first != 0).any(-2)
+
+def _example(rows: Any, weights: Any) -> Any:
+    """A row that is present, without derivatives."""
+    xp, rows = namespace(rows, weights), stop_gradient(rows)
+    if weights is None or not rows.shape[-2]:
+        return finite(rows[..., :1, :].sum(-2, keepdims=True))
+    return finite(xp.take_along_axis(rows, (weights != 0).argmax(-2, keepdims=True), -2))
 
 
 def _by_recursion(
@@ -202,9 +225,8 @@ def _by_cholesky(columns: list[Any], present: Any, C: Any) -> tuple[list[Any], A
         solved = xp.moveaxis(solved.reshape(moved.shape), 0, -2)
     else:
         solved, log_determinant = over_batch(one, (C, present, values), (2, 2, 2))
-    return xp.split(
-        solved, [columns[0].shape[-1], values.shape[-1] - 1], -1
-    ), log_determinant
+    ends = np.cumsum([a.shape[-1] for a in columns[:-1]]).tolist()
+    return xp.split(solved, ends, -1), log_determinant
 
 
 def _checked_cholesky(C: np.ndarray) -> np.ndarray:

@@ -259,6 +259,10 @@ def test_moderation_with_a_trend(size):
     close(fit.prior_df[0], expected["df"] or np.inf, 1e-6)
     close(fit.prior_sigma, expected["prior"], 1e-7)
     close(fit.pvalue[:, 1], expected["pvalue"], 1e-7)
+    if size == "160":
+        places = np.arange(1, 161) - 80
+        tied = jaxlm.moderate(fit, trend=places - places.clip(-40, 40))
+        close(tied.pvalue[:, 1], R["tied_trend"], 1e-7)
 
 
 def test_a_parameter_on_its_bound_is_a_constant_in_an_estimate():

@@ -71,5 +71,7 @@ for (size in c(160, 20, 5)) {
     df = fit$df.prior, prior = sqrt(fit$s2.prior), pvalue = fit$p.value[, 2]
   )
 }
+tied <- pmax(abs(1:160 - 80) - 40, 0) * sign(1:160 - 80)
+answers$tied_trend <- eBayes(`$<-`(lmFit(counts, cbind(1, rep(0:1, 3))), "Amean", tied), trend = TRUE)$p.value[, 2]
 
 jsonlite::write_json(answers, "conclusions.json", digits = NA, auto_unbox = TRUE, na = "null")

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from references import problem
@@ -130,3 +131,47 @@ def test_a_traced_penalty_gives_the_same_on_awkward_data(x64):
     for penalty in (0.5, 1e-4):
         bare = jaxlm.ridge(X, Y, penalty, weights=weights)
         jax.tree.map(functools.partial(close, atol=1e-9), traced(penalty), bare)
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "mean", "spread", "tolerance"),
+    [
+        ("f4", 5e4, 1e4, 1e-4),
+        ("f4", 1.7e9, 1e7, 2e-3),
+        ("f8", 1.7e12, 1e9, 1e-9),
+        ("f8", 0, 1e12, 1e-11),
+    ],
+)
+def test_a_wide_design_with_a_huge_column(x64, traced, dtype, mean, spread, tolerance):
+    X, y = problem(n=12, p=30)
+    X[0, 5] = 0
+    X[:, 5] = mean + spread * X[:, 5]
+    X, y = X.astype(dtype), y.astype(dtype)
+    with mpmath.workdps(70):
+        A, b = (mpmath.matrix(a.tolist()) for a in (X, y))
+        coef = mpmath.lu_solve(A.T * A + mpmath.diag([0] + [10] * 29), A.T * b)
+        rss = float(mpmath.norm(b - A * coef) ** 2)
+
+    fit = (jax.jit(jaxlm.ridge) if traced else jaxlm.ridge)(X, y, 10.0)
+
+    sizes, coef = X.std(0) + 1, np.array(list(coef), float)
+    np.testing.assert_allclose(fit.coef * sizes, coef * sizes, tolerance, tolerance)
+    np.testing.assert_allclose(fit.rss, rss, tolerance)
+
+
+def test_smooth_random_features_in_float32():
+    rng, x = np.random.default_rng(0), np.linspace(-1, 1, 20)
+    X = np.cos(np.outer(x, rng.normal(size=500)) + rng.uniform(0, 7, 500)).astype("f4")
+    y = rng.normal(size=20).astype("f4")
+
+    fit = jaxlm.ridge(X, y, 1e-3)
+
+    expected = by_hand(X.astype(float), y, np.full(500, 1e-3), np.ones(20))[0]
+    np.testing.assert_allclose(fit.predict(X), X @ expected, atol=1e-3)
+
+
+def test_no_rows():
+    np.testing.assert_array_equal(
+        jaxlm.ridge(np.ones((0, 3)), np.ones(0), 1.0).coef, [0] * 3
+    )

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+from jaxlm._linalg import eigen
 from jaxlm._linalg.segments import count_by, most_codes
 from jaxlm._linalg.small import if_any, matmul, nonzero
 from jaxlm._model.covariances.sandwich import Meat, Scores, gram
@@ -43,19 +44,26 @@ def _without_negative_part(meat: Any, fit: Estimates) -> Any:
         return meat
     eye = xp.eye(meat.shape[-1], dtype=meat.dtype)
     known = xp.isfinite(meat).all((-2, -1), keepdims=True)
-    safe = xp.where(known & ~aliased & ~aliased.mT, meat, eye)
+    kept = ~aliased & ~aliased.mT
+    safe = xp.where(known & kept, meat, eye)
     negative = xp.linalg.eigvalsh(stop_gradient(safe))[..., :1, None] < 0
 
     def clipped() -> Any:
-        size = stop_gradient(nonzero(fit.design.unit_stderr.max(-1)))[..., None, None]
-        root = xp.where(aliased, eye, fit.root / size)
-        covariance = matmul(matmul(root, safe), root.mT)
+        # The middle of the columns' sizes leaves their squares the most room.
+        sizes = stop_gradient(fit.design.unit_stderr)
+        largest = nonzero(sizes.max(-1, keepdims=True))
+        smallest = xp.where(sizes > 0, sizes, largest).min(-1, keepdims=True)
+        middle = xp.sqrt(largest) * xp.sqrt(smallest)
+        root = xp.where(aliased, eye, fit.root / middle[..., None])
+        sizes = xp.where(fit.design.aliased, 1, sizes / middle)
+        unit = stop_gradient(
+            nonzero(abs(xp.where(kept, safe, 0)).max((-2, -1), keepdims=True))
+        )
+        covariance = matmul(matmul(root, safe / unit), root.mT)
         # Distinct stand-ins keep the derivatives of the eigenvectors finite.
         distinct = eye * (2 + xp.arange(len(eye), dtype=eye.dtype))
-        values, vectors = xp.linalg.eigh(
-            xp.where(negative & ~aliased & ~aliased.mT, covariance, distinct)
-        )
+        values, vectors = eigen.eigh(xp.where(negative & kept, covariance, distinct), sizes)
         back = xp.linalg.solve(root, vectors)
-        return meat - matmul(back * xp.minimum(values, 0)[..., None, :], back.mT)
+        return meat - unit * matmul(back * xp.minimum(values, 0)[..., None, :], back.mT)
 
     return if_any(negative, clipped, lambda: meat)
