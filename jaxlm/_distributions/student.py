@@ -39,14 +39,14 @@ def log_tail(
     """The logarithm of `P(|T| > |t|)`, to nearly full relative precision."""
     if namespace(t, df) is not np:
         return _traced(t, df)
-    if not isinstance(t.size, int) or t.size < _FEW:
+    if t.size < _FEW:
         sizes = abs(t).astype(float, copy=False), np.asarray(df, float)
         return concrete.from_scipy(_upper, _lower, _log_tail, *sizes).astype(
             t.dtype, copy=False
         )
     if (low := np.min(df)) != np.max(df) or np.broadcast(t, df).shape != t.shape:
         return concrete.in_blocks(_log_tail, t, df)
-    if not isinstance(t.size, int) or t.size < _MANY:
+    if t.size < _MANY:
         return concrete.in_blocks(_log_tail, t, low)
     return cast("Array", concrete.from_table(_log_tail, np.asarray(t), float(low)))
 

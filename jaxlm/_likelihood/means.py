@@ -66,6 +66,8 @@ class Model(NamedTuple):
 
     def linearise(self, coef: Array, X: Array) -> tuple[Array, Array]:
         """The mean and its Jacobian."""
+        if self.function is None:
+            return matvec(X, coef), X
         return linearise(lambda coef: self(coef, X), coef)
 
     def check(self, coef: Array, X: Array) -> None:

@@ -112,8 +112,9 @@ def conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch p 2"]:
 @_estimate
 def sigma_conf_int(fit: Estimates, log_alpha: Array) -> Float[Array, "*batch 2"]:
     xp, half = fit.xp, fit.cast(log_alpha) - math.log(2)
-    tails = xp.stack([half, xp.log1p(-xp.exp(half))])
-    ratios = quantiles.critical_value(tails, fit.df_test[..., None], np.inf)
+    # One tail at a time, so that a batch with equal degrees of freedom is solved only once.
+    tails = half, xp.log1p(-xp.exp(half))
+    ratios = xp.stack([quantiles.critical_value(a, fit.df_test, np.inf) for a in tails], -1)
     return nan_where(fit.no_sigma[..., None], fit.sigma[..., None] / xp.sqrt(ratios))
 
 
