@@ -318,3 +318,14 @@ def test_python_can_exit_while_a_thread_fits():
     """) as child:
         assert child.communicate(timeout=60)[0] == "99\n"
     assert child.returncode == os.EX_OK
+
+
+def test_python_can_exit_while_a_thread_compiles():
+    with start("""
+        import time
+        data = X[:3000], X[:3000, :, 0]
+        threading.Thread(target=jaxlm.fit, args=data, daemon=True).start()
+        time.sleep(0.3)
+    """) as child:
+        child.communicate(timeout=60)
+    assert child.returncode == os.EX_OK

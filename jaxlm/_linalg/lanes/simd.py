@@ -5,6 +5,7 @@ value is an integer that all lanes share, or a vector with one entry for each la
 and strides stay variables, so one compilation serves every shape.
 """
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -360,7 +361,9 @@ def assemble(
 
 
 _compiled: dict[tuple[Any, ...], Any] = {}
-_compiling = threading.Lock()
+_compiling = threading.RLock()
+# LLVM tears itself down at exit, so from then on no daemon thread may be compiling.
+atexit.register(_compiling.acquire)
 _NO_SCRATCH = 0, 0, None
 _threads = threading.local()
 
@@ -381,10 +384,12 @@ def call(
                 _compiled[key] = _load(*assemble(*key, arguments))
     words = _words(arguments, [])
     packed = (ctypes.c_int64 * len(words))(*words)
+    # Python frees a daemon thread's own data as it exits, so this frame holds them too.
+    scratch = getattr(_threads, "scratch", _NO_SCRATCH)
     # A kernel that lacks scratch memory does nothing but say how much it needs.
-    while need := _compiled[key](packed, *getattr(_threads, "scratch", _NO_SCRATCH)[:2]):
+    while need := _compiled[key](packed, *scratch[:2]):
         memory = allocate(need)
-        _threads.scratch = memory.ctypes.data, need, memory
+        _threads.scratch = scratch = memory.ctypes.data, need, memory
 
 
 def _words(arguments: tuple[Any, ...], words: list[int]) -> list[int]:
