@@ -58,11 +58,16 @@ def table(
         lower, upper = (test.estimate + side * critical * test.stderr for side in (-1, 1))
     columns = {"estimate": test.estimate, "stderr": test.stderr, "tvalue": test.statistic}
     columns |= {"pvalue": pvalue, "lower": lower, "upper": upper}
+    return model.tables.per_fit(labelled(labels, columns))
+
+
+def labelled(labels: dict[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """The `labels`, which have the user's names, and then a table's own `columns`."""
     for name in labels.keys() & columns.keys():
         raise ValueError(
             f"The column `{name}` has the name of a column of this table. Rename it."
         )
-    return model.tables.per_fit(labels | columns)
+    return labels | columns
 
 
 def _why_open(model: Regression, A: np.ndarray) -> list[str]:

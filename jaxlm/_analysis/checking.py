@@ -84,6 +84,8 @@ def checks(model: Regression) -> Any:
     """Both tests take the residuals times the roots of their weights."""
     sample = model.sample
     fits, X, partition = _prepare(model, "`checks`", sample.weights > 0)
+    if sample.time_and_unit:
+        partition = partition.ordered_by(sample.time_and_unit)
     (n, p), roots = X.shape, np.sqrt(sample.weights)[:, None]
     root, residuals = fits.root.reshape(-1, p, p), model.residuals.reshape(n, -1) * roots
 

@@ -50,11 +50,7 @@ def compare(model: Regression, factor: Any, by: Any, adjust: Any, level: float) 
     test = by_name.test_rows(model, *(a[:, earlier] - a[:, later] for a in (rows, offsets)))
     cells = functools.reduce(lambda a, b: a + " " + b, labels[len(by) :])
     keys = {name: a[earlier] for name, a in zip(by, labels, strict=False)}
-    if "contrast" in keys:
-        raise ValueError(
-            "The column `contrast` has the name of a column of this table. Rename it."
-        )
-    keys["contrast"] = cells[earlier] + " - " + cells[later]
+    keys = by_name.labelled(keys, {"contrast": cells[earlier] + " - " + cells[later]})
     if adjust is None:
         return by_name.table(model, keys, test, level)
 

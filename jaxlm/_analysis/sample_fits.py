@@ -95,16 +95,9 @@ def at_rows[T](method: Callable[..., T], fit: Fit, rows: Rows, *per_row: np.ndar
 
 
 def partition(sample: Sample, rows: np.ndarray) -> Partition:
-    """These `rows` by group. Without `by`, they are one group.
-
-    In a panel, each group's rows are in order of unit and then of time.
-    """
+    """These `rows` by group. Without `by`, they are one group."""
     groups = np.where(rows, 0 if sample.rows.groups is None else sample.rows.groups, -1)
-    order = (
-        np.lexsort(sample.time_and_unit) if sample.time_and_unit else np.arange(len(rows))
-    )
-    sorted_ = Partition.of(groups[order], len(sample.grouping or [0]))
-    return Partition(order[sorted_.order], sorted_.bounds)
+    return Partition.of(groups, len(sample.grouping or [0]))
 
 
 def residual_fit(sample: Sample, residuals: np.ndarray) -> Estimates:

@@ -192,11 +192,10 @@ def _lower_for_cpu(context: Any, *arrays: Any, **options: Any) -> Any:
         partitioned = set(axes.mesh.axis_names) != set(axes.manual_axes)
     else:
         partitioned = getattr(axes, "num_devices", 1) > 1
-    X, *others = context.avals_in
-    merging = _are_triangles(arrays) and not options["solving"]
-    light = merging or (not options["solving"] and X.shape[-2] == 1)
-    plain = module.lowering_parameters.for_export or partitioned
-    plain = plain or (light and X.size + others[0].size <= _FEW_VALUES)
+    X, Y, *_ = context.avals_in
+    light = not options["solving"] and (_are_triangles(arrays) or X.shape[-2] == 1)
+    exported = module.lowering_parameters.for_export
+    plain = exported or partitioned or (light and X.size + Y.size <= _FEW_VALUES)
     return mlir.lower_fun(_in_plain_jax if plain else _on_the_host)(
         context, *arrays, **options
     )

@@ -49,10 +49,9 @@ def reduce(data: Data, drop: bool) -> Triangle:
     # XLA would spend seconds on arithmetic with constant weights.
     weights = weights if xp is np else lax.optimization_barrier(weights)
     values = xp.where(weights != 0, values, 0)
-    marks = rank.marks(xp, dtype, values)
     rows, _, offset, remainder, root_weight = _centre(values, 0, xp.sqrt(weights))
     R, spread = factor(rows, X.shape[-1])
-    grade = rank.grade(xp, dtype, *marks, lambda flags: flags.all(-2)).astype(dtype)
+    grade = rank.column_grades(xp, values).astype(dtype)
     counts = xp.log(nonzero(weights)).sum((-2, -1)), (weights != 0).sum((-2, -1))
     return Triangle(R, offset, remainder, spread, grade, root_weight, *counts)
 

@@ -66,6 +66,11 @@ def grade(
     return xp.where(every(fraction == 0), WHOLE, fractional)
 
 
+def column_grades(xp: Any, rows: Any) -> Any:
+    """The `grade` of each column of whole matrices, in NumPy or JAX."""
+    return grade(xp, rows.dtype, *marks(xp, rows.dtype, rows), lambda flags: flags.all(-2))
+
+
 class Sizes(NamedTuple):
     """The sizes of a column, or their sums over the terms that cancel in a residual.
 

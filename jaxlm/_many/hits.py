@@ -101,7 +101,7 @@ def scan_hits(
 def _search(X: Any, Y: Any, G: Any, limit: float) -> Hits:
     (n, m), dtype = G.shape, X.dtype
     design = Projection.of(solve_design(X, Plan(dtype)), X)
-    df: Any = np.maximum(n - design.rank - 1, 1).astype(dtype)
+    df: Any = np.maximum(design.df_with_candidate, 1).astype(dtype)
     log_limit: Any = np.asarray(math.log(max(limit, np.finfo(float).tiny)))
     # Loose, so that rounding in the quantile loses no hit. The p-values then decide.
     least_t = (

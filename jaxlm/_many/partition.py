@@ -1,7 +1,7 @@
 """Groups of any size, as padded batches of like size."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -56,6 +56,14 @@ class Partition:
         parts = np.ones(n, bool), codes + 1, np.arange(n + 1)
         sorted_ = scipy.sparse.csr_array(parts, (n, count + 1)).tocsc()
         return cls(sorted_.indices, sorted_.indptr[1:])
+
+    def ordered_by(self, keys: Sequence[np.ndarray]) -> "Partition":
+        """With each group's rows in order of the `keys`, of which the last counts most."""
+        # The rows before the first bound belong to no group.
+        sizes = np.diff(self.bounds, prepend=0)
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        within = np.lexsort([*(key[self.order] for key in keys), groups])
+        return Partition(self.order[within], self.bounds)
 
     def sort(self, values: np.ndarray) -> np.ndarray:
         """The rows of contiguous `values`, group by group."""

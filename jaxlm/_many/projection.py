@@ -96,6 +96,11 @@ class Projection(NamedTuple):
     def orthonormal(self) -> Float[Array, "n p"]:
         return self.centred + self.level
 
+    @property
+    def df_with_candidate(self) -> Int[Array, ""]:
+        """The residual degrees of freedom with one more column. They may be negative."""
+        return len(self.centred) - self.rank - 1
+
     def remove(self, columns: Float[Array, "n k"]) -> Remainders:
         xp, columns = namespace(self, columns), by_columns(columns)
         size = peak(stop_gradient(columns), 0)
@@ -128,9 +133,7 @@ class Projection(NamedTuple):
 
 def _is_single(columns: Any) -> Any:
     """Which columns were rounded to float32, and then widened."""
-    xp, dtype = namespace(columns), columns.dtype
-    marks = rank.marks(xp, dtype, stop_gradient(columns))
-    return rank.grade(xp, dtype, *marks, lambda flags: flags.all(0)) == rank.SINGLE
+    return rank.column_grades(namespace(columns), stop_gradient(columns)) == rank.SINGLE
 
 
 def _centre(columns: Float[Array, "n k"], ones: Float[Array, "n 1"]) -> tuple[Array, Array]:

@@ -139,7 +139,7 @@ def pairs(
     design: Projection, y: Remainders, g: Remainders, cosine: Any = None
 ) -> list[Array]:
     """`coef` and `stderr` of each candidate `g`, for each response `y`."""
-    xp, dtype, df = namespace(y, g), y.units.dtype, len(y.units) - design.rank - 1
+    xp, dtype, df = namespace(y, g), y.units.dtype, design.df_with_candidate
     aliased = (g.length <= g.noise) | (df < 0)
     if cosine is None:
         cosine = matmul(y.units.T, replace(aliased, 0, g.units))
@@ -224,7 +224,7 @@ def _scan(X: Array, Y: Array, candidates: Array, *, plan: Plan) -> Scan:
             coef, stderr = _without_residuals(design, y, G)
         else:
             coef, stderr = pairs(design, y, design.remove(G))
-        df = namespace(y).maximum(len(G) - design.rank - 1, 1).astype(G.dtype)
+        df = namespace(y).maximum(design.df_with_candidate, 1).astype(G.dtype)
         result = Scan(coef, stderr, df.reshape(1, 1))
         return result if Y.ndim == 2 else jax.tree.map(lambda a: a[0], result)
 

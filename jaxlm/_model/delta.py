@@ -72,19 +72,20 @@ def tests(
     single = values.ndim < fit.response.coef.ndim
     if single:
         values, jacobians = values[..., None], jacobians[..., None, :]
+    fixed = False
     if curve:
         jacobians = fit.xp.where(fit.design.aliased[..., None, :], 0, jacobians[:1])
+        fixed = ~jacobians[0].any(-1)
     rows = Contrasts.of(fit, finite(jacobians[0]))
     # A slope may vanish only because an aliased coefficient is 0, as its square's does.
     undefined = inestimable(fit.design, jacobians[-1]) | rows.inestimable
     undefined = undefined | ~fit.xp.isfinite(values)
+    no_slope = fixed | ~fit.xp.isfinite(row_sum(jacobians[0]))
     rows = rows._replace(
         estimate=finite(values),
         inestimable=undefined,
-        untestable=rows.untestable | undefined | ~fit.xp.isfinite(row_sum(jacobians[0])),
+        untestable=rows.untestable | undefined | no_slope,
     )
-    if curve:
-        rows = rows._replace(untestable=rows.untestable | ~jacobians[0].any(-1))
     return tabulate(fit, rows, value, alternative, single)
 
 
